@@ -12,7 +12,7 @@ ROOMS = [
     "batch",
     "estimators",
     "inference",
-    "terms",
+    "frames",
     "report",
     "api",
     "simulation",

@@ -10,9 +10,9 @@ import pandas as pd
 from ebjax.api.question import Question
 from ebjax.errors import DataError
 from ebjax.estimators.summaries import adjusted_means
+from ebjax.frames.columns import Vector
 from ebjax.inference.influence import Analysis
 from ebjax.inference.intervals import critical_value, two_sided_p
-from ebjax.terms.columns import Vector
 
 _SCALE_NAMES = {"difference": "", "ratio": ", as a ratio", "odds_ratio": ", as an odds ratio"}
 

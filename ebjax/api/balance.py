@@ -13,12 +13,12 @@ from ebjax.errors import DataError, check_choice, listing
 from ebjax.estimators.balancing import Dose, Entropy
 from ebjax.estimators.design import Weighting
 from ebjax.estimators.stratified import Stratified
-from ebjax.terms.columns import Vector, count
-from ebjax.terms.outliers import refuse_coded_values
-from ebjax.terms.prepare import Prepared, prepare, read_rows
-from ebjax.terms.rows import Rows
-from ebjax.terms.scales import tolerance_by_term, tolerance_units
-from ebjax.terms.support import outside_support
+from ebjax.frames.columns import Vector, count
+from ebjax.frames.outliers import refuse_coded_values
+from ebjax.frames.prepare import Prepared, prepare, read_rows
+from ebjax.frames.rows import Rows
+from ebjax.frames.scales import tolerance_by_term, tolerance_units
+from ebjax.frames.support import outside_support
 
 Tolerance = float | Mapping[str, float] | Sequence[float]
 

@@ -7,8 +7,8 @@ import pandas as pd
 
 from ebjax.api.solved import Solved
 from ebjax.core.buffers import threaded
-from ebjax.terms.columns import Vector, is_binary
-from ebjax.terms.scales import arm_rows, moments, standard_deviation, standard_deviations
+from ebjax.frames.columns import Vector, is_binary
+from ebjax.frames.scales import arm_rows, moments, standard_deviation, standard_deviations
 
 _WHEN = ("before", "after")
 

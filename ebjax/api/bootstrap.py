@@ -14,11 +14,11 @@ from ebjax.api.solved import Solved
 from ebjax.core.limits import check_memory
 from ebjax.core.precision import compiled
 from ebjax.errors import DataError, InfeasibleError, check_choice, check_count, listing
+from ebjax.frames.columns import Categories, Vector
 from ebjax.inference.bootstrap import KINDS, RefittedWeights, Replicate, Resampling, draw_row_weights
 from ebjax.inference.intervals import critical_value
 from ebjax.report import inference_plots
 from ebjax.report.summary import Printable, Summary
-from ebjax.terms.columns import Categories, Vector
 
 # Failures come from one side of the distribution. Beyond this share they could fill both tails of an interval.
 _MOST_FAILED = 0.05

@@ -15,8 +15,8 @@ from ebjax.api.question import Question, ask
 from ebjax.api.weighted import WeightedSample
 from ebjax.errors import DataError
 from ebjax.estimators import balancing
-from ebjax.terms.arms import read_arms
-from ebjax.terms.targets import prepare_calibration
+from ebjax.frames.arms import read_arms
+from ebjax.frames.targets import prepare_calibration
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -13,8 +13,8 @@ from ebjax.core.precision import compiled
 from ebjax.errors import DataError
 from ebjax.estimators.design import Design, Fitted, Outcomes
 from ebjax.estimators.summaries import arm_means
+from ebjax.frames.columns import Vector
 from ebjax.inference.bounds import Bounds
-from ebjax.terms.columns import Vector
 
 _STRONGEST = 1000.0
 

@@ -17,8 +17,8 @@ from ebjax.errors import DataError
 from ebjax.estimators.design import Design, Fitted, Outcomes
 from ebjax.estimators.estimator import Estimator
 from ebjax.estimators.scores import BinaryRegression
+from ebjax.frames.term import Value
 from ebjax.inference.omitted import Moments, WithoutCovariate, regress
-from ebjax.terms.term import Value
 
 
 @compiled("estimator")

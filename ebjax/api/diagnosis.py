@@ -10,10 +10,10 @@ import numpy as np
 from ebjax.api.solved import Solved, widened
 from ebjax.core.status import Status
 from ebjax.errors import ConvergenceError, DataError, Error, InfeasibleError, listing
-from ebjax.terms.columns import Vector, count
-from ebjax.terms.scales import tolerance_units
-from ebjax.terms.support import outside_support
-from ebjax.terms.term import Value
+from ebjax.frames.columns import Vector, count
+from ebjax.frames.scales import tolerance_units
+from ebjax.frames.support import outside_support
+from ebjax.frames.term import Value
 
 # Tolerances are met from inside by more than the solver's own error, so that they hold exactly.
 _INSIDE = 1 - 1e-8

@@ -11,8 +11,8 @@ from ebjax.api.answer import Answer, Figures, effect_title, labelled
 from ebjax.api.question import Question
 from ebjax.errors import DataError
 from ebjax.estimators.summaries import adjusted_means
+from ebjax.frames.columns import Vector, count
 from ebjax.report.summary import Printable, Summary
-from ebjax.terms.columns import Vector, count
 
 
 @dataclass(frozen=True, eq=False, repr=False)

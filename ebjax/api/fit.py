@@ -18,10 +18,10 @@ from ebjax.api.sensitivity import Sensitivity
 from ebjax.api.weighted import WeightedSample
 from ebjax.errors import DataError
 from ebjax.files import atomically
+from ebjax.frames.columns import Vector
 from ebjax.report.axes import list_height
 from ebjax.report.page import Picture, page
 from ebjax.report.summary import Summary
-from ebjax.terms.columns import Vector
 
 
 @dataclass(frozen=True, eq=False, repr=False)

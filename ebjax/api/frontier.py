@@ -14,10 +14,10 @@ from ebjax.api.diagnosis import tolerance_vector
 from ebjax.api.question import Question
 from ebjax.api.solved import widened
 from ebjax.errors import DataError
+from ebjax.frames.scales import standard_deviations, tolerance_by_term, tolerance_units
 from ebjax.inference.path import AtTolerance
 from ebjax.report import balance_plots
 from ebjax.report.summary import Printable, Summary
-from ebjax.terms.scales import standard_deviations, tolerance_by_term, tolerance_units
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ebjax.api.solved import Solved
 from ebjax.errors import DataError
-from ebjax.terms.columns import (
+from ebjax.frames.columns import (
     Categories,
     Vector,
     as_categories,
@@ -16,9 +16,9 @@ from ebjax.terms.columns import (
     column,
     require_complete,
 )
-from ebjax.terms.covariates import recoded
-from ebjax.terms.prepare import Prepared
-from ebjax.terms.rows import read_role
+from ebjax.frames.covariates import recoded
+from ebjax.frames.prepare import Prepared
+from ebjax.frames.rows import read_role
 
 _FILL_IN = "Fill them in to get weights for those rows."
 

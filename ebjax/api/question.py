@@ -15,10 +15,10 @@ from ebjax.estimators.design import Outcomes, Summary
 from ebjax.estimators.estimator import SCALES, Estimator
 from ebjax.estimators.sample import VARIANCES
 from ebjax.estimators.summaries import adjusted_means, arm_means, dose_slope, group_means
+from ebjax.frames.arms import Arms
+from ebjax.frames.columns import Categories, Vector
+from ebjax.frames.prepare import Prepared, adjustment_terms
 from ebjax.inference.influence import Analysis, Units, analyse, analyse_strata
-from ebjax.terms.arms import Arms
-from ebjax.terms.columns import Categories, Vector
-from ebjax.terms.prepare import Prepared, adjustment_terms
 
 _analyse = compiled("estimator", "most_clusters", "with_means")(analyse)
 _analyse_strata = compiled("estimator", "most_clusters")(analyse_strata)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ebjax.api.answer import Answer, Figures
-from ebjax.terms.columns import Vector
+from ebjax.frames.columns import Vector
 
 _MOST_REFITS = 5
 

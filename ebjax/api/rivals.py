@@ -17,8 +17,8 @@ from ebjax.estimators.design import Design, Fitted, Weighting
 from ebjax.estimators.inverse import Propensity
 from ebjax.estimators.matches import DISTANCES, Matching
 from ebjax.estimators.scores import MODELS
-from ebjax.terms.columns import Vector, as_frame, count, incomplete_rows
-from ebjax.terms.prepare import Prepared, prepare, read_rows
+from ebjax.frames.columns import Vector, as_frame, count, incomplete_rows
+from ebjax.frames.prepare import Prepared, prepare, read_rows
 
 _ESTIMANDS = ["ATT", "ATUT", "ATE"]
 

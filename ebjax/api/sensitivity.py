@@ -18,11 +18,11 @@ from ebjax.api.question import Question
 from ebjax.api.removal import Removal, fewest_to_flip
 from ebjax.api.sensitivity_summary import describe
 from ebjax.errors import DataError, check_choice
+from ebjax.frames.columns import Vector
+from ebjax.frames.scales import standard_deviations
 from ebjax.report import inference_plots
 from ebjax.report.page import Picture
 from ebjax.report.summary import Printable, Summary
-from ebjax.terms.columns import Vector
-from ebjax.terms.scales import standard_deviations
 
 _CONCLUSIONS = ("sign", "significance")
 

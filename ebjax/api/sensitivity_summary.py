@@ -9,8 +9,8 @@ import pandas as pd
 from ebjax.api.answer import effect_title
 from ebjax.api.question import Question
 from ebjax.errors import DataError
+from ebjax.frames.columns import count
 from ebjax.report.summary import Summary, number
-from ebjax.terms.columns import count
 
 _MOST_SHOWN = 12
 

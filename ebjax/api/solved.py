@@ -15,8 +15,8 @@ from ebjax.core.status import Status
 from ebjax.estimators.balancing import Entropy
 from ebjax.estimators.design import Design, Fitted, Weighting
 from ebjax.estimators.stratified import Stratified
-from ebjax.terms.columns import Vector
-from ebjax.terms.prepare import Prepared
+from ebjax.frames.columns import Vector
+from ebjax.frames.prepare import Prepared
 
 
 def widened(by_term: Vector, design: Design) -> Any:

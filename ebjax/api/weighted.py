@@ -11,10 +11,10 @@ from ebjax.api.bootstrap import Plan, replicate_weights
 from ebjax.api.predict import predict
 from ebjax.api.solved import Solved
 from ebjax.errors import DataError, check_choice, listing
+from ebjax.frames.columns import Categories, Vector
+from ebjax.frames.scales import arm_rows
 from ebjax.report import balance_plots
 from ebjax.report.summary import Printable, Summary
-from ebjax.terms.columns import Categories, Vector
-from ebjax.terms.scales import arm_rows
 
 _MOST_TERMS_SHOWN = 40
 

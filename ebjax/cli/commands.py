@@ -16,10 +16,10 @@ from ebjax.cli import records
 from ebjax.cli.reading import EVERY_COLUMN, Table, format_of, read_table
 from ebjax.cli.writing import check_outputs, with_weights, write_table
 from ebjax.errors import DataError
+from ebjax.frames.columns import incomplete_rows, spelling
+from ebjax.frames.formula import Formula, parse
+from ebjax.frames.targets import is_margin
 from ebjax.report.summary import Summary
-from ebjax.terms.columns import incomplete_rows, spelling
-from ebjax.terms.formula import Formula, parse
-from ebjax.terms.targets import is_margin
 
 _WEIGHTING = "sampling_weights", "base_weights", "tolerance", "max_weight", "missing", "outliers", "solver"
 

@@ -11,7 +11,7 @@ from ebjax.cli.numbers import MISSING_MARKS, as_text, decimal_mark, with_numbers
 from ebjax.cli.text_tables import header_matches, no_header, read_delimited, without_blanks
 from ebjax.core.buffers import threaded
 from ebjax.errors import DataError, Error, check_choice, listing
-from ebjax.terms.columns import spelling
+from ebjax.frames.columns import spelling
 
 TEXT_FORMATS = (".csv", ".tsv", ".txt")
 FORMATS = (*TEXT_FORMATS, ".parquet", ".dta", ".xlsx")

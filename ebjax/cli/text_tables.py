@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from ebjax.errors import DataError, listing
-from ebjax.terms.columns import spelling
+from ebjax.frames.columns import spelling
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50  # lines

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from ebjax.errors import DataError, InfeasibleError, listing
-from ebjax.terms.arms import one_arm
-from ebjax.terms.columns import Categories, Variable, Vector, as_frame, as_numbers, column, spelling
-from ebjax.terms.covariates import Encoding, read_columns
-from ebjax.terms.formula import Factor
-from ebjax.terms.prepare import Prepared
-from ebjax.terms.rows import select_rows
-from ebjax.terms.term import Below, Term, probabilities, product
+from ebjax.frames.arms import one_arm
+from ebjax.frames.columns import Categories, Variable, Vector, as_frame, as_numbers, column, spelling
+from ebjax.frames.covariates import Encoding, read_columns
+from ebjax.frames.formula import Factor
+from ebjax.frames.prepare import Prepared
+from ebjax.frames.rows import select_rows
+from ebjax.frames.term import Below, Term, probabilities, product
 
 _STATISTICS = {"mean", "sd", "median", "quantiles"}
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ebjax.errors import DataError, check_choice
-from ebjax.terms.columns import (
+from ebjax.frames.columns import (
     Categories,
     Variable,
     Vector,

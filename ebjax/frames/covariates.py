@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ebjax.errors import DataError, listing
-from ebjax.terms.columns import (
+from ebjax.frames.columns import (
     Categories,
     Variable,
     as_categories,
@@ -16,8 +16,8 @@ from ebjax.terms.columns import (
     missing_rows,
     require_complete,
 )
-from ebjax.terms.formula import Factor, evaluate
-from ebjax.terms.term import Term, Value, variable_terms
+from ebjax.frames.formula import Factor, evaluate
+from ebjax.frames.term import Term, Value, variable_terms
 
 MISSING_LEVEL = "(missing)"
 

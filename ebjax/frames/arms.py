@@ -7,7 +7,7 @@ import pandas as pd
 
 from ebjax.errors import DataError, listing
 from ebjax.estimators.estimator import Contrasts
-from ebjax.terms.columns import Categories, Variable, Vector, as_categories, is_binary, spelling
+from ebjax.frames.columns import Categories, Variable, Vector, as_categories, is_binary, spelling
 
 _MOST_ARMS = 20
 _INDICATOR_LEVELS = ({"0", "1"}, {"false", "true"})

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ebjax.terms.columns import Vector
-from ebjax.terms.prepare import Prepared
+from ebjax.frames.columns import Vector
+from ebjax.frames.prepare import Prepared
 
 
 def outside_support(prepared: Prepared) -> Vector:

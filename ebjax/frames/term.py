@@ -10,7 +10,7 @@ import numpy as np
 
 from ebjax.core.limits import check_size
 from ebjax.errors import DataError, check_count, listing
-from ebjax.terms.columns import Categories, Variable, Vector, is_binary
+from ebjax.frames.columns import Categories, Variable, Vector, is_binary
 
 Variables = Mapping[str, Variable]
 

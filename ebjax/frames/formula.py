@@ -14,7 +14,7 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.utils.stateful_transforms import stateful_eval
 
 from ebjax.errors import DataError
-from ebjax.terms.columns import Categories, Variable, as_categories, as_variable
+from ebjax.frames.columns import Categories, Variable, as_categories, as_variable
 
 _QUOTED = re.compile(r"""('[^']*'|"[^"]*")|`([^`]*)`(\(?)""")
 

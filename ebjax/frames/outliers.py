@@ -11,8 +11,8 @@ import numpy as np
 
 from ebjax.core.buffers import threaded
 from ebjax.errors import DataError
-from ebjax.terms.columns import Categories, Vector
-from ebjax.terms.prepare import Prepared
+from ebjax.frames.columns import Categories, Vector
+from ebjax.frames.prepare import Prepared
 
 _CODE = re.compile(r"-?(9+[6789]|8{3,}|7{3,}|10{6,})")
 

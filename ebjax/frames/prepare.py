@@ -10,8 +10,8 @@ import pandas as pd
 from ebjax.core.buffers import aligned_empty
 from ebjax.errors import DataError, listing
 from ebjax.estimators.design import Design
-from ebjax.terms.arms import Arms, one_arm, read_arms
-from ebjax.terms.columns import (
+from ebjax.frames.arms import Arms, one_arm, read_arms
+from ebjax.frames.columns import (
     Categories,
     Variable,
     Vector,
@@ -23,11 +23,11 @@ from ebjax.terms.columns import (
     require_complete,
     subset,
 )
-from ebjax.terms.covariates import Encoding, read_columns
-from ebjax.terms.formula import Formula, evaluate, parse
-from ebjax.terms.layout import Layout, lay_out
-from ebjax.terms.rows import Rows, select_rows
-from ebjax.terms.term import Term, Value, cross, expand, product
+from ebjax.frames.covariates import Encoding, read_columns
+from ebjax.frames.formula import Formula, evaluate, parse
+from ebjax.frames.layout import Layout, lay_out
+from ebjax.frames.rows import Rows, select_rows
+from ebjax.frames.term import Term, Value, cross, expand, product
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import pandas as pd
 
 from ebjax.core.buffers import threaded
 from ebjax.errors import DataError, listing
-from ebjax.terms.columns import Vector, is_binary
-from ebjax.terms.prepare import Prepared
+from ebjax.frames.columns import Vector, is_binary
+from ebjax.frames.prepare import Prepared
 
 
 def moments(values: Vector, shares: Vector, binary: bool) -> tuple[float, float]:

@@ -8,8 +8,8 @@ import numpy as np
 
 from ebjax.core.buffers import aligned_empty, padded_rows, padded_terms, threaded
 from ebjax.core.limits import check_size
-from ebjax.terms.columns import Vector
-from ebjax.terms.term import Term, Variables
+from ebjax.frames.columns import Vector
+from ebjax.frames.term import Term, Variables
 
 
 @dataclass(frozen=True)
