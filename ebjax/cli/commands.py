@@ -6,6 +6,7 @@ import tomllib
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -13,11 +14,13 @@ import pandas as pd
 import ebjax
 from ebjax.api.primer import worked_examples
 from ebjax.cli import records
-from ebjax.cli.reading import EVERY_COLUMN, Table, format_of, read_table
-from ebjax.cli.writing import check_outputs, with_weights, write_table
-from ebjax.errors import DataError
-from ebjax.frames.columns import incomplete_rows, spelling
-from ebjax.frames.formula import Formula, parse
+from ebjax.cli.meanings import Uses, for_analysis, names_for
+from ebjax.cli.reading import read_table
+from ebjax.cli.table import Table
+from ebjax.cli.writing import check_format, check_outputs, write_weights
+from ebjax.errors import DataError, listing
+from ebjax.frames.columns import incomplete_rows
+from ebjax.frames.formula import parse
 from ebjax.frames.targets import is_margin
 from ebjax.report.summary import Summary
 
@@ -40,13 +43,11 @@ def balance(args: Namespace) -> Any:
     _require_outcome(args, "sensitivity", "report", "adjust")
     if args.report and args.report.suffix.lower() not in (".html", ".htm"):
         raise DataError(f"--report writes a web page, so {args.report} should end in .html.")
-    formula = _parse_unseen(args.formula)
-    adjusters = _parse_unseen(f"_ ~ {args.adjust.rpartition('~')[2]}").covariates if args.adjust else []
-    treatment = formula.treatment.columns[0]
-    computed = [name for factor in formula.factors if factor.code for name in factor.columns]
-    table, data = _read(
-        args, [*formula.treatment.columns, *formula.covariates, *adjusters, args.by], computed, treatment
-    )
+    # The formula's names find the header, and the header settles what a dot in the formula stands for.
+    dotted = re.findall(r"\b[^\W\d]\w*(?:\.\w+)+(?![\w.]*\()", f"{args.formula} {args.adjust}")
+    wanted = _formula_uses(args, ["(every column)", *dotted]).names
+    table = read_table(args.file, wanted, args.encoding, args.sheet)
+    data, table = _analysed(args, table, _formula_uses(args, list(names_for(table, wanted).values())))
     names = "treated", "moments", "interactions", "quantiles", "by", "trim", *_WEIGHTING
     fit = ebjax.balance(data, args.formula, args.estimand, **_given(args, *names))
 
@@ -81,12 +82,12 @@ def calibrate(args: Namespace) -> Any:
         targets = tomllib.loads(args.targets.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeError) as error:
         raise DataError(f"{args.targets} is not TOML in UTF-8: {error}") from None
-    table, data = _read(
-        args,
-        [*targets, args.treatment],
-        [name for name in targets if not is_margin(targets[name])],
-        args.treatment,
-    )
+    if not targets:
+        raise DataError(f"{args.targets} has no targets. Write one a line, as in: age = 50")
+    margins = [name for name in targets if is_margin(targets[name])]
+    means = [name for name in targets if name not in margins]
+    uses = _with_options(args, Uses(numbers=means, codes=margins, arms=_named(args.treatment)))
+    data, table = _analysed(args, read_table(args.file, uses.names, args.encoding, args.sheet), uses)
     fit = ebjax.calibrate(data, targets, **_given(args, "total", *_WEIGHTING))
 
     outcome, options = _outcome(args), _given(args, "cluster", "level", "variance")
@@ -150,39 +151,58 @@ def _require_outcome(args: Namespace, *names: str) -> None:
             raise DataError(f"--{name} needs an --outcome.")
 
 
-def _parse_unseen(formula: str) -> Formula:
-    """The formula before its file has been read, for the names in it."""
-    dotted = re.findall(r"\b[^\W\d]\w*(?:\.\w+)+(?![\w.]*\()", formula)
-    return parse(formula, pd.DataFrame(columns=[EVERY_COLUMN, *dotted]))
+def _named(*names: str | None) -> list[str]:
+    return [name for name in names if name]
 
 
-def _read(
-    args: Namespace, names: Sequence[str | None], computed: Sequence[str], treatment: str | None
-) -> tuple[Table, pd.DataFrame]:
-    """`computed` are the covariates that enter arithmetic, and so are read by their codes if labelled."""
+def _formula_uses(args: Namespace, columns: Sequence[str]) -> Uses:
+    header = pd.DataFrame(columns=columns)
+    formula = parse(args.formula, header)
+    factors = formula.factors + (
+        parse(f"_ ~ {args.adjust.rpartition('~')[2]}", header).factors if args.adjust else []
+    )
+    treatment, dose = formula.treatment, args.estimand.lower() == "dose"
+    uses = Uses(
+        covariates=[one.columns[0] for one in factors if not one.code and not one.categorical],
+        numbers=treatment.columns if dose and not treatment.code else (),
+        computed=[name for one in (treatment, *factors) if one.code for name in one.columns],
+        codes=[one.columns[0] for one in factors if not one.code and one.categorical] + _named(args.by),
+        arms=() if dose or treatment.code else treatment.columns,
+        quoted=[text for _, text in re.findall(r"""(['"])(.*?)\1""", f"{args.formula} {args.adjust}")],
+    )
+    return _with_options(args, uses)
+
+
+def _with_options(args: Namespace, uses: Uses) -> Uses:
+    return replace(
+        uses,
+        numbers=_named(*uses.numbers, *args.outcome, args.sampling_weights, args.base_weights),
+        codes=_named(*uses.codes, args.cluster),
+        quoted=_named(*uses.quoted, args.treated),
+    )
+
+
+def _analysed(args: Namespace, table: Table, uses: Uses) -> tuple[pd.DataFrame, Table]:
     if args.weights:
-        format_of(args.weights)
-    numeric = [name for name in (*args.outcome, args.sampling_weights, args.base_weights, *computed) if name]
-    wanted = list(dict.fromkeys(name for name in (*names, args.cluster, *numeric) if name))
-    table = read_table(args.file, wanted, args.encoding, args.decimal, args.sheet)
-    # So is a labelled treatment, unless --treated gives one of the labels.
-    labels = {spelling(label) for one in table.value_labels.values() for label in one.values()}
-    if treatment and (args.treated is None or spelling(args.treated) not in labels):
-        numeric.append(treatment)
-    data = table.for_analysis(wanted, numeric)
-    data.index += 1  # messages count rows from 1
+        check_format(table, args.weights)
+    data, table = for_analysis(table, uses, args.decimal, args.outliers == "keep")
     if args.missing == "drop":
-        needed = [name for name in (*args.outcome, args.cluster) if name]
-        if (unknown := incomplete_rows(data, needed)).any():
-            print(f"Dropped {unknown.sum():,} rows with a missing outcome or cluster.", file=sys.stderr)
-            data = data[~unknown]
-    return table, data
+        gaps = [incomplete_rows(data, _named(name, args.cluster)) for name in args.outcome]
+        if any((gap != gaps[0]).any() for gap in gaps):
+            raise DataError(
+                f"The outcomes {listing(args.outcome)} are missing in different rows, so dropping one's gaps "
+                "would move another's estimate. Run the command once for each --outcome."
+            )
+        if gaps and gaps[0].any():
+            print(f"Dropped {gaps[0].sum():,} rows with a missing outcome or cluster.", file=sys.stderr)
+            data = data[~gaps[0]]
+    return data, table
 
 
 def _write_weights(args: Namespace, table: Table, weights: pd.Series) -> None:
     if args.weights:
-        weighted, name = with_weights(table, weights.reindex(table.frame.index + 1, fill_value=0.0))
-        write_table(weighted, args.weights)
+        every_row = weights.reindex(range(1, len(table.columns) + 1), fill_value=0.0)
+        name = write_weights(table, every_row.to_numpy(), args.weights)
         print(f"Wrote {args.weights}, with the weights in column {name!r}.", file=sys.stderr)
 
 

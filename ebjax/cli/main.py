@@ -1,9 +1,11 @@
 """The `ebjax` command. Results go to stdout; a failure is one message on stderr and a non-zero exit."""
 
+import io
 import json
 import os
 import re
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -14,13 +16,11 @@ from ebjax.cli import commands, records
 from ebjax.cli.options import parser
 from ebjax.errors import Error
 
-_PYTHON_OPTION = re.compile(
-    r"\b(missing|outliers|treated|estimand|tolerance|max_weight|moments|scale|kind|trim|by|cluster)=(True)?"
-)
-
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a level's name may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     _cache_compilations()
     try:
         output = getattr(commands, args.command)(args)
@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (Error, OSError, MemoryError) as error:
-        print(f"ebjax: {_PYTHON_OPTION.sub(_as_flag, str(error))}", file=sys.stderr)
+        print(f"ebjax: {_with_flags(str(error), args)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("ebjax: interrupted", file=sys.stderr)
@@ -36,9 +36,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _as_flag(option: re.Match[str]) -> str:
-    followed = not option[2] and option.string[option.end() : option.end() + 1] != " "
-    return f"--{option[1].replace('_', '-')}{' ' * followed}"
+def _with_flags(message: str, args: Namespace) -> str:
+    """Python's `max_weight=3` as this command's `--max-weight 3`."""
+
+    def as_flag(option: re.Match[str]) -> str:
+        name, value = option.groups("")
+        flag = f"--{name.replace('_', '-')}"
+        if not value or isinstance(getattr(args, name), bool):
+            return flag
+        return f"{flag}={value}" if value.lstrip("'\"").startswith("-") else f"{flag} {value}"
+
+    return re.sub(
+        rf"""(?<![\w'"(-])({"|".join(vars(args))})=(?!=)(True|[^\s.,:)]{{1,2}})?""", as_flag, message
+    )
 
 
 def _cache_compilations() -> None:

@@ -1,54 +1,53 @@
 """Reading numbers from cells of text, without guessing what a comma or a point means."""
 
 from collections.abc import Mapping
-from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ebjax.core.buffers import threaded
 from ebjax.errors import DataError
 
-MISSING_MARKS = ["NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL", "null"]
-_STATA_MISSING = r"^\.[a-z]?$"
+_MISSING_MARKS = pa.array(["", "NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL", "null"])
 _OTHER_MARK = {".": ",", ",": "."}
 
 
-def as_text(cells: pd.Series) -> Any:
-    """Without outer spaces, and null where empty."""
-    text = pc.utf8_trim_whitespace(pa.array(cells.astype(str), from_pandas=True))
-    empty = pc.equal(text, "")
-    return pc.if_else(empty, None, text) if pc.any(empty).as_py() else text
+def trimmed(cells: pa.Array) -> pa.Array:
+    """Without outer spaces, and null where missing."""
+    text = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(pc.is_in(text, _MISSING_MARKS), None, text)
 
 
-def _count(text: Any, pattern: str) -> int:
-    return int(pc.sum(pc.match_substring_regex(text, pattern)).as_py() or 0)
+def matching(text: pa.Array, pattern: str) -> pa.Array:
+    return text.filter(pc.match_substring_regex(text, f"^({pattern})$"))
+
+
+def all_match(text: pa.Array, pattern: str) -> bool:
+    return all(len(matching(part, pattern)) == len(part) - part.null_count for part in (text[:100], text))
+
+
+def merges(text: pa.Array, numbers: pa.Array) -> bool:
+    """Whether cells that differ, such as 1.1 and 1.10, are one number."""
+    return pc.count_distinct(text.filter(numbers.is_valid())) != pc.count_distinct(numbers)
 
 
 def _grouped(mark: str) -> str:
     return rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+"
 
 
-def _well_formed(decimal: str) -> str:
-    return rf"^([-+]?\d*|{_grouped(_OTHER_MARK[decimal])})\{decimal}\d+([eE][-+]?\d+)?$"
-
-
-def decimal_mark(columns: Mapping[str, Any], separator: str) -> str:
+def decimal_mark(columns: Mapping[str, pa.Array], separator: str) -> str:
     """The mark that these columns' numbers show. 1.234 and 1,234 show neither: they may be thousands."""
     unclear = None
     for mark in ".,":
+        decimals = rf"([-+]?\d*|{_grouped(_OTHER_MARK[mark])})\{mark}\d+([eE][-+]?\d+)?"
         for name, text in columns.items():
             marked = text.filter(pc.match_substring(text, mark))
-            for part in (marked[:100], marked) if len(marked) else ():
-                decimals, thousands = _count(part, _well_formed(mark)), _count(part, f"^{_grouped(mark)}$")
-                if decimals == len(part) and thousands < decimals:
+            if not all_match(marked, _grouped(mark)):
+                if all_match(marked[:100], decimals):
                     return mark
             # Between commas, or in a column with no plain whole number, a point is a decimal point.
-            usual = mark == "." and (
-                separator == "," or (separator != ";" and not _count(text, r"^[-+]?\d+$"))
-            )
-            if len(marked) and thousands == len(marked) and not usual:
+            elif len(marked) and (
+                mark == "," or separator == ";" or (separator != "," and len(matching(text, r"[-+]?\d+")))
+            ):
                 unclear = unclear or (name, marked[0].as_py())
     if unclear:
         raise DataError(
@@ -58,39 +57,38 @@ def decimal_mark(columns: Mapping[str, Any], separator: str) -> str:
     return "."
 
 
-def with_numbers(frame: pd.DataFrame, texts: Mapping[int, Any], decimal: str) -> pd.DataFrame:
-    """The frame with the columns at these places read from their text."""
-    frame = frame.copy(deep=False)
-    columns = threaded(lambda text: _read(text, decimal), texts.values(), len(texts) * len(frame))
-    for place, values in zip(texts, columns, strict=True):
-        frame.isetitem(place, values.to_pandas().array)
-    return frame
+def as_numbers(text: pa.Array, decimal: str) -> pa.Array | None:
+    """None unless every cell is a number or missing."""
+    if decimal == "." and (numbers := _cast(text, pa.float64())) is not None:
+        return numbers
+    text, thousands = (
+        pc.if_else(pc.match_substring_regex(text, r"^\.[a-z]?$"), None, text),
+        _OTHER_MARK[decimal],
+    )
+    if not all_match(
+        text.filter(pc.match_substring(text, thousands)), rf"{_grouped(thousands)}(\{decimal}\d*)?"
+    ):
+        return None
+    return _cast(pc.replace_substring(pc.replace_substring(text, thousands, ""), decimal, "."), pa.float64())
 
 
-def _read(text: Any, decimal: str) -> Any:
-    """Numbers, if the column is all numbers and missing-value marks; else the text."""
-    numbers = _cast(text) if decimal == "." else None
-    if numbers is None:
-        missing = pc.or_(
-            pc.is_in(text, pa.array(MISSING_MARKS, text.type)), pc.match_substring_regex(text, _STATA_MISSING)
-        )
-        plain, thousands = pc.if_else(missing, None, text), _OTHER_MARK[decimal]
-        if pc.sum(pc.match_substring(plain, thousands)).as_py() not in (
-            None,
-            _count(plain, rf"^{_grouped(thousands)}(\{decimal}\d*)?$"),
-        ):
-            return text
-        numbers = _cast(pc.replace_substring(pc.replace_substring(plain, thousands, ""), decimal, "."))
-    if numbers is None or pc.any(pc.not_equal(numbers, pc.floor(numbers))).as_py():
-        return text if numbers is None else numbers
-    if _count(text, r"^(0\d+|\+\d{7,}|\d{16,})$"):  # an ID, whose leading zeros and last digits matter
-        return text
-    whole = not numbers.null_count and (pc.max(pc.abs(numbers)).as_py() or 0) <= 2**53
-    return numbers.cast(pa.int64()) if whole else numbers
+def as_exact_numbers(cells: pa.Array, decimal: str) -> pa.Array | None:
+    """None unless the numbers are spelt as the cells are, so that nothing is lost if they are codes."""
+    text = trimmed(cells)
+    if len(matching(text, r"(?i).*(inf|nan).*" + rf"|.*\..*|{_grouped(',')}" * (decimal == ","))):
+        return None
+    text = pc.replace_substring(text, decimal, ".")
+    spelt = pc.replace_substring_regex(text, r"\.0$", "")
+    for kind in pa.int64(), pa.float64():
+        if (numbers := _cast(text, kind)) is not None and text.null_count < len(text):
+            differs = text.filter(pc.not_equal(numbers.cast(pa.string()), spelt))
+            if all(cell in (repr(float(cell)), f"{float(cell):.15g}") for cell in differs.to_pylist()):
+                return numbers
+    return None
 
 
-def _cast(text: Any) -> Any:
+def _cast(text: pa.Array, kind: pa.DataType) -> pa.Array | None:
     try:
-        return text.cast(pa.float64())
+        return text.cast(kind)
     except pa.ArrowInvalid:
         return None

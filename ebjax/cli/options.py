@@ -74,8 +74,12 @@ def parser() -> argparse.ArgumentParser:
 
 def _add_weighting_options(command: argparse.ArgumentParser) -> None:
     reading = command.add_argument_group("the file")
-    reading.add_argument("file", type=Path, help=".csv, .tsv, .txt, .parquet, .dta or .xlsx")
-    reading.add_argument("--encoding", default="utf-8", help="of a text file, such as cp1252")
+    reading.add_argument(
+        "file",
+        type=Path,
+        help="text (.csv, .tsv, .txt, or these as .gz), .parquet, .xlsx, .dta, .sav, .sas7bdat or .xpt",
+    )
+    reading.add_argument("--encoding", help="such as cp1252, if text is not in UTF-8")
     reading.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="if the file does not show it")
     reading.add_argument("--sheet", help="of a workbook")
     reading.add_argument("--missing", choices=["raise", "drop", "indicator"], default="raise")

@@ -1,86 +1,106 @@
-"""Tables of text, as people save them: finding the header and the separator."""
+"""Tables of text, as people save them."""
 
 import csv
-from collections.abc import Iterable, Sequence
-from itertools import islice
+import gzip
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO
 
-import pandas as pd
+import numpy as np
 import pyarrow as pa
-from pyarrow import csv as arrow_csv
+import pyarrow.compute as pc
 
-from ebjax.errors import DataError, listing
-from ebjax.frames.columns import spelling
+from ebjax.cli.table import HEADER_WITHIN, Table, header_matches, no_header
+from ebjax.errors import DataError
 
-_SEPARATORS = ",;\t|"
-_HEADER_WITHIN = 50  # lines
-
-
-def header_matches(cells: Iterable[Any], wanted: Sequence[str]) -> int:
-    return len({spelling(cell) for cell in cells} & set(map(spelling, wanted)))
+_FORMULA = r"^([=@\t\r]|[-+].*[^\d.,eE+-]|[-+].*\d[-+])"  # what a spreadsheet would run
+_BATCH = 4096  # rows held as Python strings at a time
 
 
-def no_header(path: Path, wanted: Sequence[str], rows: Iterable[Sequence[Any]]) -> DataError:
-    first = next((row for row in rows if any(str(cell).strip() for cell in row)), None)
-    if first is None:
-        return DataError(f"{path} is empty.")
-    return DataError(f"{path} has no header row with {listing(wanted)}. It starts with {listing(first, 20)}.")
+def _open(path: Path, mode: str, encoding: str) -> IO[str]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, f"{mode}t", encoding=encoding, newline="")  # type: ignore[return-value]
 
 
-def read_delimited(path: Path, wanted: Sequence[str], encoding: str) -> tuple[pd.DataFrame, str]:
-    """The cells, as text, and the separator: the one that shows most of the `wanted` names in one line."""
+def read_text(path: Path, kind: str, wanted: Sequence[str], encoding: str) -> Table:
     try:
-        with path.open(encoding=encoding, newline="") as file:
-            lines = [line.lstrip("\ufeff") for line in islice(file, _HEADER_WITHIN)]
-        candidates = [
-            (separator, first, next(csv.reader(lines[first:], delimiter=separator, skipinitialspace=True)))
-            for first in range(len(lines))
-            for separator in _SEPARATORS
-        ]
-        if not any(header_matches(cells, wanted) for *_, cells in candidates):
-            raise no_header(path, wanted, (cells for *_, cells in candidates))
-        separator, first, names = max(
-            candidates, key=lambda one: (header_matches(one[2], wanted), len(one[2]))
-        )
-        if first + 1 == len(lines) < _HEADER_WITHIN:
-            raise DataError(f"{path} has a header and no rows.")
-        places = list(map(str, range(len(names))))
-        table = arrow_csv.read_csv(
-            path,
-            arrow_csv.ReadOptions(
-                column_names=places, skip_rows=first, skip_rows_after_names=1, encoding=encoding
-            ),
-            arrow_csv.ParseOptions(
-                delimiter=separator,
-                newlines_in_values=True,
-                invalid_row_handler=lambda row: "error" if row.text.strip(f" \t\x1a{separator}") else "skip",
-            ),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
-        )
-    except (UnicodeError, LookupError, pa.ArrowInvalid, csv.Error) as error:
-        if isinstance(error, UnicodeError | LookupError) or "UTF8" in str(error):
-            raise DataError(
-                f"{path} is not {encoding} text. Save it as UTF-8, or give its --encoding."
-            ) from None
-        raise DataError(f"Cannot read {path}: {error}") from None
-    return without_blanks(table.to_pandas(), names), separator
+        with _open(path, "r", encoding) as file:
+            lines = file.readlines()
+    except (UnicodeError, LookupError):
+        raise DataError(f"{path} is not {encoding} text. Save it as UTF-8, or give its --encoding.") from None
+    csv.field_size_limit(2**31 - 1)
+    bare = [line.lstrip("\ufeff") for line in lines[:1]] + lines[1:]
+    separator, first = _find_header(path, bare[:HEADER_WITHIN], wanted)
+    padded = f"{separator} " in bare[first] or any(f'{separator} "' in line for line in lines)
+    reader = csv.reader(bare[first:], delimiter=separator, skipinitialspace=padded, strict=True)
+    batches, batch, ends, blanks, done = [], [], list[int](), [], first
+    try:
+        names = [name.strip() for name in next(reader)]
+        done = header_end = first + reader.line_num
+        for row in reader:
+            if not "".join(row).strip(" \t\x1a"):
+                blanks += [done + 1] * (len(row) == len(names) > 1)
+            else:
+                # R's write.table gives the row names no header. Between commas, a split number looks alike.
+                if not ends and len(row) == len(names) + 1 and row[-1]:
+                    names = [""] * (separator != "," or lines[done].startswith('"')) + names
+                if len(row) != len(names):
+                    raise csv.Error(f"Expected {len(names)} columns, got {len(row)}")
+                batch.append(row)
+                ends.append(first + reader.line_num)
+            if len(batch) == _BATCH:
+                batches.append(_by_column(batch, names))
+                batch = []
+            done = first + reader.line_num
+    except csv.Error as error:
+        raise DataError(
+            f"Cannot read line {done + 1} of {path}, {lines[done].strip()[:200]!r}: {error}. "
+            "Check its separators, and that every quote is closed."
+        ) from None
+
+    def append(out: Path, name: str, weights: pa.Array) -> None:
+        cells = [f'"{cell}"' if separator in cell else cell for cell in weights.to_pylist()]
+        added = {header_end: name, **dict.fromkeys(blanks, ""), **dict(zip(ends, cells, strict=True))}
+        with _open(out, "w", encoding) as file:
+            for number, line in enumerate(lines, 1):
+                text = line.rstrip("\r\n")
+                file.write(
+                    f"{text}{separator}{added[number]}{line[len(text) :]}" if number in added else line
+                )
+
+    return Table(kind, pa.Table.from_batches([*batches, _by_column(batch, names)]), append, separator)
 
 
-def without_blanks(cells: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
-    """The cells under these names, less the blank rows, and the blank columns that have no name."""
-    candidates = cells
-    for place in cells:
-        candidates = candidates[_blank(candidates[place])]
-    kept = [
-        place
-        for place, name in zip(cells, names, strict=True)
-        if name.strip() or not _blank(cells[place]).all()
-    ]
-    labels = {place: name.strip() for place, name in zip(cells, names, strict=True)}
-    rows = cells.drop(candidates.index) if len(candidates) else cells
-    return rows[kept].rename(columns=labels).reset_index(drop=True)
+def _find_header(path: Path, lines: Sequence[str], wanted: Sequence[str]) -> tuple[str, int]:
+    """The separator and the line that show most of the `wanted` names."""
+    rows = {
+        (separator, first): next(csv.reader(lines[first:], delimiter=separator, skipinitialspace=True))
+        for first in range(len(lines))
+        for separator in ",;\t| "
+    }
+    if not any(header_matches(cells, wanted) for cells in rows.values()):
+        raise no_header(path, wanted, rows.values())
+    return max(rows, key=lambda key: (header_matches(rows[key], wanted), key[0] != " ", len(rows[key])))
 
 
-def _blank(cells: pd.Series) -> pd.Series:
-    return cells.isna() | (cells.astype(str).str.strip() == "")
+def _by_column(rows: list[list[str]], names: list[str]) -> pa.RecordBatch:
+    cells = pa.array(rows, pa.list_(pa.string())).flatten()
+    return pa.record_batch(
+        [cells.take(np.arange(j, len(cells), len(names))) for j in range(len(names))], names
+    )
+
+
+def write_text(columns: pa.Table, path: Path, separator: str) -> None:
+    """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+
+    def inert(values: pa.Array) -> list[str | None]:
+        text = values.cast(pa.string())
+        if values.type == pa.string():
+            text = pc.replace_substring_regex(text, f"(?s){_FORMULA}", r"'\1", max_replacements=1)
+        return text.to_pylist()
+
+    with _open(path, "w", "utf-8") as file:
+        writer = csv.writer(file, delimiter=separator)
+        writer.writerow(inert(pa.array(columns.column_names)))
+        for batch in columns.to_batches(_BATCH):
+            writer.writerows(zip(*map(inert, batch.columns), strict=True))

@@ -1,19 +1,22 @@
-"""Writing a table, in the format that its extension names."""
+"""Writing a table with its weights: appended to in its own format, or converted with nothing lost."""
 
-import warnings
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
 
-import pandas as pd
+import numpy as np
 import pyarrow as pa
-from pyarrow import csv as arrow_csv
+import pyarrow.compute as pc
+from pyarrow import parquet
 
-from ebjax.cli.reading import TEXT_FORMATS, Table, format_of
+from ebjax.cli.labelled import WRITERS, write_labelled
+from ebjax.cli.numbers import as_exact_numbers
+from ebjax.cli.reading import TEXT_FORMATS, format_of, read_table
+from ebjax.cli.table import Table
+from ebjax.cli.text_tables import write_text
+from ebjax.cli.workbooks import write_workbook
 from ebjax.errors import DataError
 from ebjax.files import atomically
-
-_FORMULA = r"[=@\t\r]|[-+](?![\d.,]*(?:[eE][-+]?\d+)?$)"  # what a spreadsheet would run
 
 
 def check_outputs(inputs: Sequence[Path], outputs: Sequence[Path | None]) -> None:
@@ -30,69 +33,119 @@ def check_outputs(inputs: Sequence[Path], outputs: Sequence[Path | None]) -> Non
         taken.append(path)
 
 
-def with_weights(table: Table, weights: pd.Series) -> tuple[Table, str]:
-    """The table with a column of weights, and its name, which is never one already there."""
-    name = "weight"
-    while name in {str(other).lower() for other in table.frame.columns}:
+def check_format(table: Table, path: Path) -> None:
+    """Refuses a format that has no place for something in the table."""
+    if (kind := format_of(path)) == ".sas7bdat":
+        raise _refusal(table, path, "only SAS writes that format")
+    lost = list(table.unportable)
+    if kind not in (".dta", ".sav"):
+        lost += [f"the value labels of {name!r}" for name in table.value_labels]
+    if kind not in WRITERS:
+        lost += [f"the label of {name!r}" for name in table.variable_labels]
+        lost += ["the file's label"] * bool(table.file_label)
+    if lost and kind != table.kind:
+        raise _refusal(table, path, f"it would lose {lost[0]}")
+
+
+def _refusal(table: Table, path: Path, reason: str) -> DataError:
+    own = ".xpt" if table.kind == ".sas7bdat" else table.kind
+    works = own != format_of(path) and (own == table.kind or not table.unportable)
+    return DataError(f"Cannot write {path}: {reason.rstrip('.')}.{f' Write a {own} file instead.' * works}")
+
+
+def write_weights(table: Table, weights: np.ndarray, path: Path) -> str:
+    """Gives the name of the weights' column, which is never one already there."""
+    check_format(table, path)
+    kind, name, added = format_of(path), "weight", pa.array(weights, pa.float64())
+    while name in map(str.lower, table.columns.column_names):
         name = f"eb_{name}"
-    return replace(table, frame=table.frame.assign(**{name: weights.to_numpy()})), name
-
-
-def write_table(table: Table, path: Path) -> None:
-    kind = format_of(path)
-    # Text goes back to text cell for cell, unless its decimal commas would sit beside the weights' points.
-    frame = table.frame if kind in TEXT_FORMATS and table.decimal != "," else table.typed()
+    if kind in TEXT_FORMATS:
+        added = pc.replace_substring(added.cast(pa.string()), ".", table.decimal)
     try:
         with atomically(path) as scratch:
-            if kind in TEXT_FORMATS:
-                _write_text(frame, scratch, "," if kind == ".csv" else "\t")
-            elif kind == ".parquet":
-                frame.to_parquet(scratch, index=False)
-            elif kind == ".dta":
-                _write_stata(replace(table, frame=frame), scratch)
+            if kind == table.kind:
+                columns = table.columns
+                table.append(scratch, name, added)
             else:
-                _write_workbook(frame, scratch)
-    except OSError:
+                columns = _converted(table, kind)
+                _write(columns.append_column(name, added), table, scratch, kind)
+            if kind in WRITERS or kind == ".xlsx" != table.kind:  # their libraries alter some values silently
+                _compare(columns, table, read_table(scratch, [name]))
+    except (OSError, MemoryError):
         raise
     except Exception as error:  # each format has its own limits, and each library its own exceptions
-        raise DataError(
-            f"Cannot write {path}: {' '.join(str(error).split())} Try a .csv or .parquet file."
-        ) from None
+        raise _refusal(table, path, " ".join(str(error).split())) from None
+    return name
 
 
-def _write_text(frame: pd.DataFrame, path: Path, separator: str) -> None:
-    """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
-
-    def inert(values: pd.Series) -> pd.Series:
-        if values.dtype.kind != "O":
-            return values
-        text = values.astype(str)
-        return text.mask(text.str.match(_FORMULA), "'" + text)
-
-    columns = [pa.Array.from_pandas(inert(values)) for _, values in frame.items()]
-    names = inert(pd.Series(frame.columns, dtype=str)).tolist()
-    table = pa.table(columns, names)
-    try:  # Arrow quotes all text or none, and some programs keep quoted numbers as text
-        arrow_csv.write_csv(table, path, arrow_csv.WriteOptions(delimiter=separator, quoting_style="none"))
-    except pa.ArrowInvalid:
-        table.to_pandas().to_csv(path, sep=separator, index=False)
+def _write(columns: pa.Table, source: Table, path: Path, kind: str) -> None:
+    if kind in TEXT_FORMATS:
+        write_text(columns, path, "," if kind == ".csv" else "\t")
+    elif kind == ".xlsx":
+        write_workbook(columns, path)
+    elif len(set(columns.column_names)) < columns.num_columns:
+        raise ValueError("two columns have the same name")
+    elif kind == ".parquet":
+        parquet.write_table(columns, path)
+    else:
+        write_labelled(columns, source, path, kind)
 
 
-def _write_stata(table: Table, path: Path) -> None:
-    with warnings.catch_warnings(action="error", category=pd.errors.InvalidColumnName):
-        table.frame.to_stata(
-            path,
-            write_index=False,
-            version=118,
-            value_labels=table.value_labels,
-            variable_labels=table.variable_labels,
-        )
+def _converted(table: Table, kind: str) -> pa.Table:
+    """The columns in types that the format holds, less the empty ones that have no name."""
+    columns, names = [], []
+    for place, (name, values) in enumerate(
+        zip(table.columns.column_names, table.columns.columns, strict=True)
+    ):
+        if table.separator and values.type == pa.string() and kind not in TEXT_FORMATS:
+            exact = as_exact_numbers(values, table.decimal)
+            for numbers in table.numbers.get(place), exact:
+                if numbers is not None and pc.count_distinct(numbers, "all") == pc.count_distinct(
+                    values, "all"
+                ):
+                    values = numbers
+        if name or any(_plain(values).to_pylist()):
+            columns.append(values if kind == ".parquet" else _portable(values, kind))
+            names.append(name)
+    return pa.table(columns, names)
 
 
-def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
-    with pd.ExcelWriter(path, engine="openpyxl") as writer:
-        frame.to_excel(writer, index=False)
-        for row in writer.book.active.iter_rows():
-            for cell in row:
-                if cell.data_type == "f":  # openpyxl takes any text that starts with = for a formula
-                    cell.data_type = "s"
+def _portable(values: pa.Array, kind: str) -> pa.Array:
+    """As text, where the format's numbers or dates cannot hold the values."""
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(values.type.value_type)
+    if pa.types.is_floating(values.type) or pa.types.is_boolean(values.type):
+        return values if kind in TEXT_FORMATS or values.type == pa.bool_() else values.cast(pa.float64())
+    if pa.types.is_integer(values.type):
+        largest = max(abs(end or 0) for end in pc.min_max(values).as_py().values())
+        return values if largest < 10**15 else values.cast(pa.string())
+    if pa.types.is_date(values.type) or (pa.types.is_timestamp(values.type) and not values.type.tz):
+        if kind != ".xlsx" or str(pc.min(values)) >= "1900-03":
+            for exact in pa.date32(), pa.timestamp("s"), pa.timestamp("ms"):
+                with suppress(pa.ArrowInvalid):
+                    if values.cast(exact).cast(values.type).equals(values):
+                        return values.cast(exact)
+    elif pa.types.is_duration(values.type):
+        return pc.binary_join_element_wise(values.cast(pa.string()), values.type.unit, " ")
+    return values.cast(pa.string())
+
+
+def _plain(values: pa.Array) -> pa.Array:
+    """With one way to be missing."""
+    if pa.types.is_floating(values.type):
+        return pc.if_else(pc.is_nan(values), None, values)
+    return pc.if_else(pc.equal(values, ""), None, values) if values.type == pa.string() else values
+
+
+def _compare(columns: pa.Table, source: Table, written: Table) -> None:
+    for place, (name, values) in enumerate(zip(columns.column_names, columns.columns, strict=True)):
+        before, after = _plain(values), _plain(written.columns[place])
+        if (
+            written.columns.column_names[place] != name
+            or not (
+                before.null_count == after.null_count == len(before) or before.equals(after.cast(before.type))
+            )
+            or written.value_labels.get(name) != source.value_labels.get(name)
+            or written.variable_labels.get(name) != source.variable_labels.get(name)
+        ):
+            raise ValueError(f"it would change column {name!r}")

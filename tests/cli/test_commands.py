@@ -1,3 +1,5 @@
+import gzip
+import io
 import json
 import re
 import subprocess
@@ -16,22 +18,6 @@ from tests.cases import SMALL, small
 DATA = small().round(4).astype({"d": int, "c": int})
 CLEAN = DATA.to_csv(index=False, lineterminator="\n")
 HEADER, BODY = CLEAN.split("\n", 1)
-
-
-@pytest.fixture
-def ebjax_on(tmp_path, capsys, monkeypatch):
-    """Runs a command in a scratch folder; gives its JSON, or its message if it failed."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(name, *more, content=None, command=("balance", "--formula", SMALL, "--outcome", "y")):
-        if content is not None:
-            (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        code = main([command[0], name, *command[1:], "--json", *more])
-        out, err = capsys.readouterr()
-        assert bool(code) != bool(out)
-        return err if code else json.loads(out)
-
-    return run
 
 
 def expected():
@@ -63,8 +49,13 @@ def test_the_demo_runs_without_warnings():
         CLEAN.replace(",", " , "),
         CLEAN.replace("\n", ",\n"),
         f"{HEADER.upper()}\n{BODY}",
+        f"{HEADER},name\n" + BODY.replace(",", ", ").replace("\n", ', "Smith, J"\n'),
+        DATA.rename(index=str).to_csv(sep=" ", quoting=2, index_label=False),
+        DATA.rename(index=str).to_csv(quoting=2, index_label=False),
+        DATA.assign(d=DATA.d.map({0: "FALSE", 1: "TRUE"}), c=DATA.c.map({0: "false", 1: "true"})).to_csv(),
+        DATA.to_csv(float_format="%.10e").replace("\n0,", "\n0.0,"),
     ],
-    ids=range(16),
+    ids=range(21),
 )
 def test_text_files_as_people_save_them(ebjax_on, content):
     assert ebjax_on("data.csv", content=content)["estimate"] == expected()
@@ -81,11 +72,15 @@ def test_text_files_as_people_save_them(ebjax_on, content):
         (CLEAN + "1,.a,3,1,2\n", "'a' has 1 missing value"),
         (CLEAN + '1,"$1,200",3,1,2\n', "'$1,200'"),
         (CLEAN + "Total,1,2,3,4\n", "'Total'"),
+        (CLEAN + "1,#DIV/0!,3,1,2\n", "#DIV/0! in row 241"),
+        (f'{HEADER}\n1,40,3,1,"2\n{BODY}', "line 2"),
+        (f'{HEADER}\n1,40,3,1,"2\n{BODY}1,40,3,1,"2\n', "line 2"),
+        (f"{HEADER}\n" + BODY.replace("\n", ",5\n"), "Expected 5 columns, got 6"),
         (CLEAN.encode("utf-16"), "--encoding"),
         (f"{HEADER}\n1;1.234;2;0;1\n".replace(",", ";"), "--decimal"),
         (CLEAN.replace(HEADER, "d,a,a,c,y"), "2 columns are named 'a'"),
     ],
-    ids=range(11),
+    ids=range(15),
 )
 def test_unclear_files_get_one_message(ebjax_on, content, message):
     error = ebjax_on("data.csv", content=content)
@@ -120,13 +115,13 @@ def test_a_dot_leaves_out_unnamed_row_numbers(ebjax_on):
     assert ebjax_on("data.csv", content=DATA.to_csv(), command=command)["estimate"] == expected()
 
 
-@pytest.mark.parametrize("kind", ["parquet", "dta", "xlsx"])
+@pytest.mark.parametrize("kind", ["parquet", "dta", "sav", "xpt", "xlsx"])
 def test_damaged_and_absent_files_get_one_message(ebjax_on, kind):
     assert "No such file" in ebjax_on(f"data.{kind}")
     assert f"data.{kind}" in ebjax_on(f"data.{kind}", content=b"not what it says")
 
 
-@pytest.mark.parametrize("kind", ["csv", "tsv", "parquet", "dta", "xlsx"])
+@pytest.mark.parametrize("kind", ["csv", "tsv", "parquet", "dta", "sav", "xpt", "xlsx"])
 def test_weights_round_trip_through_every_format(ebjax_on, kind):
     data = DATA.assign(id=[f"{i:05}" for i in range(240)], weight=70, note="=1+1")
     ebjax_on("in.csv", "--weights", f"out.{kind}", content=data.to_csv(index=False))
@@ -134,7 +129,7 @@ def test_weights_round_trip_through_every_format(ebjax_on, kind):
     back = pd.read_parquet("back.parquet")
     assert_allclose(back.eb_weight, ebjax.balance(DATA, SMALL).weights)
     assert back.id.tolist() == data.id.tolist() and (back.weight == 70).all()
-    assert back.note[0] == ("'=1+1" if kind.endswith("sv") else "=1+1")
+    assert back.note[0] == ("'=1+1" if kind == "tsv" else "=1+1")
     if kind == "xlsx":
         assert openpyxl.load_workbook("out.xlsx").active["H2"].data_type == "s"
 
@@ -210,3 +205,30 @@ def test_examples_and_simulate(capsys):
     cell = ["--designs", "1", "--sizes", "300", "--ratios", "1", "--estimators", "EB"]
     assert main(["simulate", "hainmueller", *cell, "--replicates", "20", "--json"]) == 0
     assert [row["outcome"] for row in json.loads(capsys.readouterr().out)["summary"]] == ["Y1", "Y2", "Y3"]
+
+
+def test_compressed_text(ebjax_on):
+    result = ebjax_on("data.csv.gz", "--weights", "out.csv.gz", content=gzip.compress(CLEAN.encode()))
+    assert result["estimate"] == expected() and list(pd.read_csv("out.csv.gz")) == [*DATA, "weight"]
+
+
+def test_a_level_that_the_terminal_cannot_show(tmp_path, monkeypatch):
+    DATA.assign(c=DATA.c.map({0: "Kraków", 1: "Łódź"})).to_csv(tmp_path / "data.csv")
+    monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert main(["balance", str(tmp_path / "data.csv"), "--formula", SMALL]) == 0
+    assert "\\u0141ód\\u017a" in terminal.buffer.getvalue().decode("cp1252")
+
+
+def test_one_outcomes_gaps_never_move_another(ebjax_on):
+    content = DATA.assign(z=DATA.y.mask(DATA.index < 9)).to_csv()
+    assert "once for each --outcome" in ebjax_on(
+        "data.csv", "--missing", "drop", "--outcome", "z", content=content
+    )
+    assert ebjax_on("data.csv", "--missing", "drop")["estimate"] == expected()
+
+
+def test_margins_name_codes_as_the_file_spells_them(ebjax_on, tmp_path):
+    (tmp_path / "targets.toml").write_text('c = { "1.1" = 0.3, "1.10" = 0.7 }')
+    content = DATA.assign(c=DATA.c.map({0: "1.1", 1: "1.10"}), y=DATA.c).to_csv()
+    command = "calibrate", "--targets", "targets.toml", "--outcome", "y"
+    assert ebjax_on("data.csv", content=content, command=command)["estimate"] == pytest.approx(0.7)
