@@ -70,6 +70,9 @@ def read_labelled(path: Path, kind: str, encoding: str | None = None) -> Table:
             newer = len(name) > 8 or b"LIBV8" in path.read_bytes()[:80]
             own = {"table_name": about.table_name, "file_format_version": 8 if newer else 5}
         frame = stored.assign(**{name: weights.to_numpy()})
+        for text, shown in formats.items():  # pyreadstat makes a string as wide as its longest value
+            if kind == ".sav" and (width := re.fullmatch(r"A(\d+)", shown)):
+                frame.loc[0, text] = frame.loc[0, text].encode().ljust(int(width[1])).decode()
         WRITERS[kind](frame, str(out), title, described, variable_format=formats, **own)
 
     return Table(

@@ -16,6 +16,13 @@ from ebjax.cli import commands, records
 from ebjax.cli.options import parser
 from ebjax.errors import Error
 
+_WITHOUT_PYTHON = {
+    r" and convert it with pd\.to_numeric": "",
+    r"with pd\.to_numeric": "to numbers in the file",
+    r"with pd\.to_datetime and its format=": "to dates in the file",
+    "set it to NaN": "empty it in the file",
+}
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = parser().parse_args(argv)
@@ -38,6 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _with_flags(message: str, args: Namespace) -> str:
     """Python's `max_weight=3` as this command's `--max-weight 3`."""
+
+    for python, plain in _WITHOUT_PYTHON.items():
+        message = re.sub(python, plain, message)
 
     def as_flag(option: re.Match[str]) -> str:
         name, value = option.groups("")

@@ -1,6 +1,7 @@
 """What a file's columns mean, given what the command uses them for."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -91,8 +92,7 @@ def for_analysis(
         if labels := table.value_labels.get(stored_name):
             frame[name] = _of_labels(frame[name].rename(name), labels, uses, keep_outliers)
     data = pd.DataFrame(frame, copy=False).set_axis(pd.RangeIndex(1, len(table.columns) + 1))
-    if table.separator:
-        _refuse_totals(table.columns, data)
+    _refuse_totals(table.columns, data)
     return data, replace(table, decimal=decimal, numbers=numbers)
 
 
@@ -108,7 +108,9 @@ def _of_text(name: str, text: pa.Array, uses: Uses, decimal: str) -> pa.Array:
             )
         if name in uses.quantities and all_match(text, "(?i)true|false"):
             return pc.equal(pc.utf8_lower(text), "true")
-        return text
+        levels = text.unique().drop_null()  # an accent may be typed as a character of its own
+        composed = pa.array([unicodedata.normalize("NFC", level) for level in levels.to_pylist()])
+        return composed.take(pc.index_in(text, levels))
     whole = pc.all(pc.equal(numbers, pc.floor(numbers))).as_py()
     if whole and name not in uses.numbers and len(matching(text, r"0\d+|\+\d{7,}|-?\d{16,}")):
         return text  # an ID, whose leading zeros and last digits matter
@@ -161,9 +163,9 @@ def _of_labels(values: pd.Series, labels: Mapping[float | str, str], uses: Uses,
 
 
 def _refuse_totals(cells: pa.Table, data: pd.DataFrame) -> None:
-    """A first or last row that alone calls itself a total, or that holds the sum of a column."""
+    """A row at either end that alone calls itself a total, or that holds the sum of a column."""
     numbers = [values.to_numpy(float, na_value=0) for _, values in data.select_dtypes("number").items()]
-    for row in len(data) - 1, 0:
+    for row in *range(len(data))[:-4:-1], 0:  # notes may follow a total
         shown = [values[row].as_py() for values in cells.columns]
         named = any(
             _TOTAL.fullmatch(spelling(cell)) and pc.sum(pc.equal(values, cell)).as_py() == 1
@@ -174,7 +176,7 @@ def _refuse_totals(cells: pa.Table, data: pd.DataFrame) -> None:
         ):
             raise DataError(
                 f"Row {row + 1} looks like a total: {listing(shown, 20)}. Delete it, and any subtotals. "
-                "If it is a real row, move it away from the first and last."
+                "If it is a real row, move it to the middle of the table."
             )
 
 

@@ -42,7 +42,10 @@ def decimal_mark(columns: Mapping[str, pa.Array], separator: str) -> str:
         for name, text in columns.items():
             marked = text.filter(pc.match_substring(text, mark))
             if not all_match(marked, _grouped(mark)):
-                if all_match(marked[:100], decimals):
+                if any(
+                    all_match(part, decimals) and not all_match(part, _grouped(mark))
+                    for part in (marked[:100], marked)
+                ):
                     return mark
             # Between commas, or in a column with no plain whole number, a point is a decimal point.
             elif len(marked) and (

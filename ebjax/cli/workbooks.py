@@ -84,8 +84,9 @@ def _find_header(
 
 def _value(cell: ReadOnlyCell) -> object:
     """A number that is shown with leading zeros is a code."""
-    if type(cell.value) is int and re.fullmatch(r"00[-0\\ ]*", shown := cell.number_format):
-        return str(cell.value).zfill(shown.count("0"))
+    if cell.value is not None and re.fullmatch(r"00[-0\\ ]*", cell.number_format):
+        digits = str(cell.value).removesuffix(".0")
+        return digits.zfill(cell.number_format.count("0")) if digits.isdigit() else cell.value
     return cell.value
 
 

@@ -50,7 +50,8 @@ def check_format(table: Table, path: Path) -> None:
 def _refusal(table: Table, path: Path, reason: str) -> DataError:
     own = ".xpt" if table.kind == ".sas7bdat" else table.kind
     works = own != format_of(path) and (own == table.kind or not table.unportable)
-    return DataError(f"Cannot write {path}: {reason.rstrip('.')}.{f' Write a {own} file instead.' * works}")
+    remedy = f"Write a {own} file instead." if works else "Change that in the input."
+    return DataError(f"Cannot write {path}: {reason.rstrip('.')}. {remedy}")
 
 
 def write_weights(table: Table, weights: np.ndarray, path: Path) -> str:

@@ -71,6 +71,21 @@ def test_labelled_codes(ebjax_on):
         assert ebjax_on("data.sav", *more)["estimate"] == expected()
 
 
+def test_digits_stored_as_text(ebjax_on):
+    DATA.assign(c=DATA.c.map({0: "10", 1: "20"}), b=DATA.b.astype(str)).to_stata("data.dta")
+    message = ebjax_on("data.dta")
+    assert "C(b)" in message and "to numbers in the file" in message and "pd." not in message
+    DATA.assign(c=DATA.c.map({0: "10", 1: "20"})).to_stata("data.dta")
+    assert ebjax_on("data.dta", "--formula", SMALL.replace("c", "C(c)"))["estimate"] == expected()
+
+
+def test_a_code_for_a_missing_value(ebjax_on):
+    assert 'empty it in the file and pass --missing "drop"' in ebjax_on(
+        "data.csv", content=first("a", 9999).to_csv()
+    )
+    assert ebjax_on("data.csv", "--missing", "drop", content=first("a", np.nan).to_csv())["rows"] == 239
+
+
 def test_the_format_offered_holds_the_table(ebjax_on):
     DATA.assign(**{"my notes": "x"}).to_parquet("data.parquet")
     offered = re.search(r"Write a (\S+) file", ebjax_on("data.parquet", "--weights", "out.dta"))[1]

@@ -207,6 +207,21 @@ def test_examples_and_simulate(capsys):
     assert [row["outcome"] for row in json.loads(capsys.readouterr().out)["summary"]] == ["Y1", "Y2", "Y3"]
 
 
+@pytest.mark.parametrize("option", ["--cluster", "--by"])
+def test_clusters_and_strata_are_codes(ebjax_on, option):
+    def result(codes):
+        found = ebjax_on("data.csv", option, "k", content=DATA.assign(k=np.resize(codes, 240)).to_csv())
+        return found["estimate"], found["se"]
+
+    assert result(["1.1", "1.10", "2.5"]) == pytest.approx(result(["p", "q", "r"]))
+
+
+def test_a_stata_date_is_balanced_as_days(ebjax_on):
+    days = DATA.assign(b=pd.to_datetime(DATA.b, unit="D", origin="2020-01-01"))
+    days.to_stata("data.dta", convert_dates={"b": "td"})
+    assert ebjax_on("data.dta")["estimate"] == expected()
+
+
 def test_compressed_text(ebjax_on):
     result = ebjax_on("data.csv.gz", "--weights", "out.csv.gz", content=gzip.compress(CLEAN.encode()))
     assert result["estimate"] == expected() and list(pd.read_csv("out.csv.gz")) == [*DATA, "weight"]

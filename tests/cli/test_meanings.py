@@ -64,12 +64,20 @@ def test_text_is_numbers_where_it_is_used_as_numbers(read):
     assert read("csv", ["TRUE", "false", "NA"], NUMBER).tolist() == [True, False, pd.NA]
 
 
+def test_an_accent_is_one_level_however_it_is_typed(read):
+    assert read("csv", ["Zoë", "Zoe\u0308"], COVARIATE).tolist() == ["Zoë", "Zoë"]
+
+
 def test_long_ids_with_gaps_stay_distinct(read):
     assert read("parquet", pa.array([2**60, 2**60 + 1, None]), CODE).nunique() == 2
 
 
 def test_a_number_shown_with_leading_zeros_is_a_code(read):
-    assert read("xlsx", [2139, 90210], COVARIATE, shown="00000").tolist() == ["02139", "90210"]
+    assert read("xlsx", [2139, "501", 90210], COVARIATE, shown="00000").tolist() == [
+        "02139",
+        "00501",
+        "90210",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -171,12 +179,14 @@ def test_broken_cells_are_shown(read, cell):
 
 @pytest.mark.parametrize("kind", ["csv", "xlsx"])
 @pytest.mark.parametrize(
-    "values", [[1, 2, 3, 4, 5, 15], [15, 1, 2, 3, 4, 5], ["a", "b", "a", "Grand Total:"]]
+    "values", [[1, 2, 3, 4, 5, 15], [15, 1, 2, 3, 4, 5], ["a", "b", "a", "Grand Total:", "Source: census"]]
 )
 def test_a_total_row_is_quoted(read, kind, values):
     with pytest.raises(DataError, match=r"looks like a total.*(15|Grand Total)"):
         read(kind, values, COVARIATE)
-    moved = values[3:] + values[:3] if len(values) > 4 else values[2:] + values[:2]
+    total = 15 if 15 in values else "Grand Total:"
+    moved = [value for value in values if value != total]
+    moved.insert(1, total)
     assert read(kind, moved, COVARIATE).tolist() == moved
 
 

@@ -106,15 +106,24 @@ def test_labelled_files_keep_labels_formats_and_missing_codes(tmp_path, kind, od
         weigh(tmp_path / f"in.{kind}", tmp_path / "out.csv")
 
 
-@pytest.mark.parametrize(("version", "order"), [(114, "<"), (114, ">"), (117, "<"), (118, ">"), (119, "<")])
+@pytest.mark.parametrize(
+    ("version", "order"), [(114, "<"), (114, ">"), (117, "<"), (118, "<"), (118, ">"), (119, "<")]
+)
 def test_stata_files_keep_their_storage_types(tmp_path, version, order):
     frame = pd.DataFrame({"x": np.int8([1, 2]), "f": np.float32([0.1, 2]), "s": ["é", "long" * 50]})
-    about = {"convert_strl": ["s"]} if version > 114 else {}
+    about = {"convert_strl": ["s"]} if version > 114 and order == "<" else {}
     frame.to_stata("in.dta", version=version, byteorder=order, value_labels={"x": {1: "a"}}, **about)
     weigh(tmp_path / "in.dta", tmp_path / "out.dta")
     for labelled in True, False:
         before, after = (pd.read_stata(name, convert_categoricals=labelled) for name in ("in.dta", "out.dta"))
         pd.testing.assert_frame_equal(after, before.assign(weight=[0.5, 1.5]), check_exact=True)
+
+
+def test_spss_strings_keep_their_width(tmp_path):
+    pyreadstat.write_sav(pd.DataFrame({"x": [1], "town": ["Łódź".ljust(37)]}), "in.sav")
+    weigh(tmp_path / "in.sav", tmp_path / "out.sav")
+    frame, about = pyreadstat.read_sav("out.sav")
+    assert frame.town[0] == "Łódź" and about.original_variable_types["town"] == "A40"
 
 
 def test_labels_pass_between_stata_and_spss(tmp_path):
