@@ -14,7 +14,7 @@ from ebjax.estimators.balancing import Dose, Entropy
 from ebjax.estimators.design import Weighting
 from ebjax.estimators.stratified import Stratified
 from ebjax.frames.columns import Vector, count
-from ebjax.frames.outliers import refuse_coded_values
+from ebjax.frames.outliers import refuse_far_values
 from ebjax.frames.prepare import Prepared, prepare, read_rows
 from ebjax.frames.rows import Rows
 from ebjax.frames.scales import tolerance_by_term, tolerance_units
@@ -78,6 +78,7 @@ def balance(
         sampling_weights=sampling_weights,
         base_weights=base_weights,
         by=by,
+        outliers=outliers,
     )
     options = estimand, treated, moments, interactions, quantiles
     prepared = prepare(parsed, rows, *options)
@@ -154,7 +155,11 @@ def solve_constrained(
         notes.append(f"Weights are capped at {max_weight:g} times their group's mean.")
     solved = Solved.run(prepared, method, design._replace(**changes))
     if outliers == "raise":
-        refuse_coded_values(prepared, solved.shares, solved.leverages if solved.converged else None)
+        leverages = (
+            prepared.layout.scatter(solved.leverages, len(prepared.rows)) if solved.converged else None
+        )
+        in_target = None if targets is not None else prepared.population > 0
+        refuse_far_values(prepared.rows, prepared.arms.codes, in_target, solved.weights, leverages)
     if not solved.converged:
         raise explain(solved, slack)
     return solved, tuple(notes)

@@ -9,6 +9,7 @@ from ebjax.api.solved import Solved
 from ebjax.core.buffers import threaded
 from ebjax.frames.columns import Vector, is_binary
 from ebjax.frames.scales import arm_rows, moments, standard_deviation, standard_deviations
+from ebjax.frames.term import Below
 
 _WHEN = ("before", "after")
 
@@ -103,9 +104,12 @@ def _means(solved: Solved) -> Any:
 
 
 def _calibration_table(solved: Solved, targets: Vector) -> pd.DataFrame:
-    (before, after), deviations = _means(solved), standard_deviations(solved.prepared)
-    columns = {"target": targets, "mean_before": before, "mean_after": after}
-    columns |= {"smd_before": (before - targets) / deviations, "smd_after": (after - targets) / deviations}
+    """A target that is only a ceiling or a floor has no imbalance on its allowed side."""
+    means, deviations = _means(solved), standard_deviations(solved.prepared)
+    sides = np.array([term.side if isinstance(term, Below) else 0 for term in solved.prepared.terms])
+    gaps = np.where((means - targets) * sides > 0, 0.0, means - targets) / deviations
+    columns = {"target": targets, "mean_before": means[0], "mean_after": means[1]}
+    columns |= {"smd_before": gaps[0], "smd_after": gaps[1]}
     return pd.DataFrame(columns, pd.Index(solved.prepared.names, name="term"))
 
 

@@ -125,7 +125,12 @@ def calibrate(
     if total is not None and not (isinstance(total, int | float | np.number) and 0 < total < np.inf):
         raise DataError(f"total must be a positive number, not {total!r}.")
     prepared, figures = prepare_calibration(
-        data, targets, missing, sampling_weights=sampling_weights, base_weights=base_weights
+        data,
+        targets,
+        missing,
+        outliers=outliers,
+        sampling_weights=sampling_weights,
+        base_weights=base_weights,
     )
     values, sides = np.array([(figure.value, figure.side) for figure in figures]).T
     # A share of at least p is one within 1 of p + 1, so a one-sided target is a tolerance.

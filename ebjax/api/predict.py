@@ -7,16 +7,8 @@ import pandas as pd
 
 from ebjax.api.solved import Solved
 from ebjax.errors import DataError
-from ebjax.frames.columns import (
-    Categories,
-    Vector,
-    as_categories,
-    as_frame,
-    as_numbers,
-    column,
-    require_complete,
-)
-from ebjax.frames.covariates import recoded
+from ebjax.frames.columns import Categories, Variable, Vector, as_frame, column, require_complete
+from ebjax.frames.covariates import read_as_fitted, read_treatment, recoded
 from ebjax.frames.prepare import Prepared
 from ebjax.frames.rows import read_role
 
@@ -28,10 +20,9 @@ def predict(solved: Solved, data: Any) -> pd.Series:
     if not solved.is_entropy:
         raise DataError("predict needs an entropy-balancing fit, whose weights are a function of the terms.")
     prepared, frame = solved.prepared, as_frame(data)
-    variables = prepared.encoding.apply(frame)
+    variables = prepared.encoding.apply(read_as_fitted(frame, prepared.rows.data, prepared.rows.covariates))
     if prepared.estimand == "dose":
-        variables[prepared.arms.name] = dose = as_numbers(column(frame, prepared.arms.name), "dose")
-        require_complete(prepared.arms.name, dose, _FILL_IN)
+        variables[prepared.arms.name] = _treatment(prepared, frame)
     terms = np.array([term.values(variables) for term in prepared.terms], float)
     arms, sampling = _arms(prepared, frame), _role(prepared, frame, "sampling_weights")
     base = sampling * _role(prepared, frame, "base_weights")
@@ -60,15 +51,23 @@ def predict(solved: Solved, data: Any) -> pd.Series:
     return pd.Series(weights, frame.index, name="weight")
 
 
+def _treatment(prepared: Prepared, frame: pd.DataFrame) -> Variable:
+    assert prepared.encoding.treatment is not None
+    name, found = read_treatment(
+        prepared.rows.data, prepared.encoding.treatment, prepared.estimand == "dose", frame
+    )
+    require_complete(name, found, _FILL_IN)
+    return found
+
+
 def _arms(prepared: Prepared, frame: pd.DataFrame) -> Vector:
-    """Without a treatment column, rows belong to the arm that was reweighted, if there is just one."""
-    arms = prepared.arms
+    """Without the treatment's columns, rows belong to the arm that was reweighted, if there is just one."""
+    arms, treatment = prepared.arms, prepared.encoding.treatment
     reweighted = [arm for arm in range(len(arms.levels)) if arm != arms.focal]
-    if len(arms.levels) == 1 or (len(reweighted) == 1 and arms.name not in frame):
+    given = treatment is not None and any(name in frame for name in treatment.columns)
+    if len(arms.levels) == 1 or (len(reweighted) == 1 and not given):
         return np.full(len(frame), reweighted[0])
-    found = as_categories(column(frame, arms.name))
-    require_complete(arms.name, found, _FILL_IN)
-    return recoded(arms.name, found, arms.levels).codes
+    return recoded(arms.name, _treatment(prepared, frame), arms.levels).codes
 
 
 def _role(prepared: Prepared, frame: pd.DataFrame, role: str) -> Vector:

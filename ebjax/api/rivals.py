@@ -36,6 +36,7 @@ def propensity(
     trim: Any = None,
     sampling_weights: Any = None,
     missing: str = "raise",
+    outliers: str = "raise",
 ) -> Fit:
     """Inverse propensity weights, with the same results and inference as `balance`.
 
@@ -55,7 +56,9 @@ def propensity(
         raise DataError(
             f'g reweights the whole population, so it needs estimand="ATE"; the {estimand} has its own.'
         )
-    parsed, rows = read_rows(data, formula, missing, sampling_weights=sampling_weights, score=score, g=g)
+    parsed, rows = read_rows(
+        data, formula, missing, outliers=outliers, sampling_weights=sampling_weights, score=score, g=g
+    )
     model = _read_model(model, score)
 
     def attempt(prepared: Prepared) -> Solved:
@@ -89,6 +92,7 @@ def match(
     score: Any = None,
     distance: str | None = None,
     missing: str = "raise",
+    outliers: str = "raise",
 ) -> Fit:
     """Nearest-neighbour matching with replacement and ties averaged, with Abadie-Imbens standard errors.
 
@@ -99,7 +103,7 @@ def match(
     check_choice("distance", distance, (None, *DISTANCES))
     if distance is not None and score is not None:
         raise DataError("Match on a score or on a distance, not on both.")
-    prepared = prepare(*read_rows(data, formula, missing, score=score), estimand, treated)
+    prepared = prepare(*read_rows(data, formula, missing, outliers=outliers, score=score), estimand, treated)
     model = _read_model(model, score)
     if distance is not None:
         solved = _run(prepared, Matching(prepared.arms.focal, None, distance))
@@ -132,12 +136,13 @@ def compare(
             ("moments", "interactions", "quantiles", "tolerance", "max_weight", "outliers"),
         )
     estimand, shared = read_estimand(estimand, _ESTIMANDS), {"treated": treated, "missing": missing}
+    shared["outliers"] = balancing.pop("outliers", "raise")
     if not isinstance(outcome, str):
         raise DataError("compare takes the name of one outcome.")
     if missing == "drop":
         data = as_frame(data)
         data = data[~incomplete_rows(data, [outcome])]
-    prepared = prepare(*read_rows(data, formula, missing), estimand, treated)
+    prepared = prepare(*read_rows(data, formula, missing, outliers=shared["outliers"]), estimand, treated)
     unweighted = _run(prepared, Weighting(prepared.arms.focal))
     fits: dict[str, Callable[[], Fit]] = {
         "EBW": lambda: balance(data, formula, estimand, **shared, **balancing),

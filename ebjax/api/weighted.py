@@ -13,6 +13,7 @@ from ebjax.api.solved import Solved
 from ebjax.errors import DataError, check_choice, listing
 from ebjax.frames.columns import Categories, Vector
 from ebjax.frames.scales import arm_rows
+from ebjax.frames.term import centring_notes
 from ebjax.report import balance_plots
 from ebjax.report.summary import Printable, Summary
 
@@ -91,7 +92,7 @@ class WeightedSample(Printable):
         prepared = self._solved.prepared
         check_choice("name", name, prepared.covariates)
         variable = prepared.rows.covariates[name]
-        values, levels = variable if isinstance(variable, Categories) else (variable, None)
+        values, levels = variable[:2] if isinstance(variable, Categories) else (variable, None)
         known = ~np.isnan(values) if levels is None else values >= 0
         groups = {}
         for arm, everyone in enumerate(arm_rows(prepared)):
@@ -129,7 +130,7 @@ class WeightedSample(Printable):
 
     def _all_notes(self) -> list[str]:
         prepared = self._solved.prepared
-        notes = [*prepared.rows.notes, *self._notes]
+        notes = [*prepared.rows.notes, *self._notes, *centring_notes(prepared.terms)]
         if prepared.encoding.levels:
             notes.append(f"Taken as categories: {', '.join(prepared.encoding.levels)}.")
         if prepared.rows.incomplete:

@@ -52,7 +52,7 @@ def one_arm(name: str, rows: int) -> Arms:
 
 def read_arms(name: str, values: Variable, estimand: str, treated: Any) -> Arms:
     found = values if isinstance(values, Categories) else _levels_of_numbers(name, values)
-    codes, levels = found
+    codes, levels = found.codes, found.levels
     if len(levels) == 1:
         raise DataError(f"The treatment {name!r} is {levels[0]!r} in every row used, so one group is empty.")
     if len(levels) > _MOST_ARMS:

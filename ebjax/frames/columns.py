@@ -4,6 +4,7 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Hashable, Iterable
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,34 +13,37 @@ from numpy.typing import NDArray
 from pandas.api import types
 
 from ebjax.errors import DataError, listing
+from ebjax.frames.dates import DATE_LIKE, as_days, day_number, has_time_dtype
 
 Vector = NDArray[Any]
 
 _NUMBER_LIKE = re.compile(r"[-+(\u2212]?\s*[$€£¥]?\s*[-+]?[\d.,'\s]*\d[\d.,'\s]*[%$€£)]?")
+_ZERO_PADDED = re.compile(r"0\d[\d.-]*")
+_NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
+_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
 class Categories(NamedTuple):
     codes: Vector  # positions in `levels`; -1 where missing
     levels: tuple[Any, ...]
+    order: tuple[Any, ...] = ()  # of an ordered column: all its levels from the lowest, used or not
 
     def at(self, rows: Vector | None) -> "Categories":
         """These rows, with only the levels that they have."""
         codes = self.codes if rows is None else self.codes[rows]
         used = np.bincount(codes + 1, minlength=len(self.levels) + 1)[1:] > 0
         if used.all():
-            return Categories(codes, self.levels)
+            return self._replace(codes=codes)
         renumbered = np.append(np.cumsum(used) - 1, -1)[codes]
-        return Categories(
-            renumbered, tuple(level for level, keep in zip(self.levels, used, strict=True) if keep)
-        )
+        return Categories(renumbered, tuple(compress(self.levels, used)), self.order)
 
     def find(self, label: Any) -> int | None:
         """The position of a level, which may be spelt as text where it is a number, or the reverse."""
-        for matches in (lambda level: level == label, lambda level: spelling(level) == spelling(label)):
-            for position, level in enumerate(self.levels):
-                if matches(level):
-                    return position
-        return None
+        if label in self.levels:
+            return self.levels.index(label)
+        spellings = list(map(spelling, self.levels))
+        case_matters = len(set(spellings)) < len(spellings)
+        return None if case_matters or spelling(label) not in spellings else spellings.index(spelling(label))
 
 
 Variable = Vector | Categories
@@ -52,14 +56,16 @@ def spelling(level: Any) -> str:
 
 
 def as_frame(data: Any) -> pd.DataFrame:
-    """A pandas snapshot of a pandas, Polars or Arrow table. Copy-on-write makes it free until an edit."""
-    if not isinstance(data, pd.DataFrame):
+    """A pandas snapshot of a pandas, Polars or Arrow table. From pandas 3 it is free until an edit."""
+    if isinstance(data, pd.DataFrame):
+        data = data.copy(deep=not _COPIES_ON_WRITE)
+    else:
         if not hasattr(data, "to_pandas"):
             raise DataError(f"data must be a pandas, Polars or Arrow table, not {type(data).__name__}.")
         data = data.to_pandas()
     if len(data) == 0:
         raise DataError("The data has no rows.")
-    return data.copy(deep=False)
+    return data
 
 
 def column(data: pd.DataFrame, name: Hashable) -> pd.Series:
@@ -86,75 +92,126 @@ def aligned(data: pd.DataFrame, given: Any, role: str) -> pd.Series:
                     "or an array in the data's row order."
                 )
             given = given.reindex(data.index)
-        return given.copy(deep=False).rename(role if given.name is None else given.name)
+        # Copy-on-write would not do: only the values are kept, and pandas does not track an array.
+        return given.copy().rename(role if given.name is None else given.name)
     if np.shape(given) != (len(data),):
         raise DataError(
             f"{role} must have one value for each of {len(data):,} rows, not shape {np.shape(given)}."
         )
-    return pd.Series(np.array(given), index=data.index, name=role)
+    return pd.Series(np.asarray(given), index=data.index, name=role, copy=True)
 
 
-def as_categories(values: pd.Series) -> Categories:
+def _unwrapped(values: pd.Series) -> pd.Series:
+    """Arrow's dictionary type is pandas' Categorical."""
+    if hasattr(getattr(values.dtype, "pyarrow_dtype", None), "ordered"):
+        return values.array.__arrow_array__().to_pandas().rename(values.name)
+    return values
+
+
+def as_categories(values: pd.Series, declared: bool = False) -> Categories:
+    """Levels that are `declared`, as a Categorical's are, may differ in case alone."""
+    values, ordered = _unwrapped(values), False
     if isinstance(values.dtype, pd.CategoricalDtype):
         codes, levels = values.cat.codes.to_numpy(np.intp), values.cat.categories
+        declared, ordered = True, values.cat.ordered
     else:
-        try:
-            codes, levels = pd.factorize(values, sort=True)
-        except TypeError as error:
-            raise DataError(f"Column {values.name!r} cannot be read as categories: {error}.") from None
-    labels = [int(x) if isinstance(x, float) and x.is_integer() else x for x in levels.tolist()]
-    blank = [
+        codes, levels = _factorize(values, sort=True)
+    labels = tuple(int(x) if isinstance(x, float) and x.is_integer() else x for x in levels.tolist())
+    if blank := [
         position for position, label in enumerate(labels) if isinstance(label, str) and not label.strip()
-    ]
-    found = Categories(np.where(np.isin(codes, blank), -1, codes) if blank else codes, tuple(labels)).at(None)
+    ]:
+        codes = np.where(np.isin(codes, blank), -1, codes)
+    found = Categories(codes, labels, labels if ordered else ()).at(None)
     if not types.is_numeric_dtype(levels):
-        _check_spellings(values.name, found.levels)
+        check_spellings(values.name, found.levels, declared)
     return found
 
 
-def _check_spellings(name: Hashable, levels: tuple[Any, ...]) -> None:
+def _factorize(values: pd.Series, sort: bool) -> tuple[Vector, pd.Index]:
+    try:
+        return pd.factorize(values, sort=sort)
+    except (TypeError, NotImplementedError) as error:
+        raise DataError(f"Column {values.name!r} cannot be read as numbers or categories: {error}.") from None
+
+
+def check_spellings(name: Hashable, levels: Iterable[Any], declared: bool = False) -> None:
     seen: dict[str, Any] = {}
     for level in levels:
-        if (other := seen.setdefault(" ".join(spelling(level).rstrip(".\0").split()), level)) is not level:
+        text = unicodedata.normalize("NFKC", str(level)) if declared else spelling(level).rstrip(".")
+        if (other := seen.setdefault(" ".join(text.rstrip("\0").split()), level)) is not level:
             raise DataError(
                 f"Column {name!r} has the levels {other!a} and {level!a}, which differ only in case, "
                 "spaces, form or a final period. Spell them alike, or rename one if they really differ."
             )
 
 
-def as_variable(values: pd.Series) -> Variable:
-    """Numbers stay numbers, text that is all numbers becomes numbers, and other text becomes categories."""
-    dtype = values.dtype
-    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+def as_variable(values: pd.Series, convert: bool = False) -> Variable:
+    """Numbers stay numbers, dates become days, and text becomes categories.
+
+    Digits typed as text may be amounts or codes, so they are refused unless there is reason to `convert`.
+    """
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
         return values.to_numpy()
+    dtype = (values := _unwrapped(values)).dtype
     if isinstance(dtype, pd.CategoricalDtype):
         return as_categories(values)
-    if dtype.kind in "mMc":
-        raise DataError(
-            f"Column {values.name!r} has dtype {dtype}. Convert it to real numbers, such as days."
-        )
+    if has_time_dtype(values):
+        return as_days(values)
+    if dtype.kind == "c":
+        raise DataError(f"Column {values.name!r} has dtype {dtype}. Convert it to real numbers.")
     if types.is_numeric_dtype(dtype) or types.is_bool_dtype(dtype):
         return values.to_numpy(float, na_value=np.nan)
-    codes, distinct = pd.factorize(
-        values.map(str, na_action="ignore") if dtype == np.dtype(object) else values
-    )
-    texts = pd.Series(distinct, dtype=str).str.strip().replace({"True": "1", "False": "0"})
-    numbers = pd.to_numeric(texts, errors="coerce").to_numpy(float)
-    unread = np.isnan(numbers) & (texts != "").to_numpy()
-    if not unread.any():
-        return np.append(numbers, np.nan)[codes]
-    if 2 * texts.map(lambda text: bool(_NUMBER_LIKE.fullmatch(text))).sum() >= len(texts):
+    codes, distinct = _factorize(values, sort=False)
+    if types.infer_dtype(distinct) in _NUMERIC_OBJECTS:
+        numbers = distinct.to_numpy(float)
+    elif (numbers := _read_text(values.name, distinct.tolist(), convert)) is None:
+        return as_categories(values)
+    return np.append(numbers, np.nan)[codes]
+
+
+def _read_text(name: Hashable, distinct: list[object], convert: bool) -> Vector | None:
+    """The numbers or days that these values stand for, or None if they are levels."""
+    texts = np.array([str(value).strip() for value in distinct], object)
+    filled, days = texts != "", np.array(list(map(day_number, distinct)))
+    if not (unread := filled & np.isnan(days)).any():
+        return days
+
+    def mostly(pattern: re.Pattern[str]) -> bool:
+        return 2 * sum(bool(pattern.fullmatch(text)) for text in texts) >= filled.sum()
+
+    if mostly(DATE_LIKE):
         raise DataError(
-            f"Column {values.name!r} looks like numbers, but has the text {listing(texts[unread], 3)}. "
-            f"Clean those values, or write C({values.name}) if they are categories."
+            f"Column {name!r} looks like dates, but {listing(texts[unread], 3)} is not a date like 2020-12-31. "
+            f"Convert it with pd.to_datetime and its format=, or write C({quoted(name)}) if they are categories."
         )
-    return as_categories(values)
+    if any(map(_ZERO_PADDED.fullmatch, texts)):
+        return None
+    truths = {"true": "1", "false": "0"}
+    numbers = pd.to_numeric([truths.get(text.lower(), text) for text in texts], errors="coerce").astype(float)
+    if (unread := filled & np.isnan(numbers)).any():
+        if not mostly(_NUMBER_LIKE):
+            return None
+        raise DataError(
+            f"Column {name!r} looks like numbers, but has the text {listing(texts[unread], 3)}. "
+            f"Clean those values and convert it with pd.to_numeric, or write C({quoted(name)}) if they are categories."
+        )
+    if not convert and not np.isin(numbers[filled], (0, 1)).all():
+        raise DataError(
+            f"Column {name!r} has numbers typed as text, such as {listing(texts[filled], 3)}. If they are codes, "
+            f"write C({quoted(name)}) wherever the formula uses it. If they are amounts, convert it with pd.to_numeric."
+        )
+    return numbers
+
+
+def quoted(name: Hashable) -> str:
+    """A column's name, or a call, as a formula spells it."""
+    return str(name) if re.fullmatch(r"[^\W\d][\w.]*(\(.*\))?", str(name)) else f"`{name}`"
 
 
 def as_numbers(values: pd.Series, role: str) -> Vector:
-    if isinstance(values.dtype, pd.CategoricalDtype):
+    if isinstance((values := _unwrapped(values)).dtype, pd.CategoricalDtype):
         values = values.astype(object)
-    found = as_variable(values)
+    found = as_variable(values, convert=True)
     if isinstance(found, Categories):
         raise DataError(
             f"The {role} {values.name!r} must be numbers, but has the text {listing(found.levels, 3)}."

@@ -1,22 +1,44 @@
-"""Formulas. formulaic parses them and supplies the transforms; columns are read here."""
+"""Reading a formula, with formulaic's parser, into factors and the columns that each needs."""
 
 import ast
 import functools
 import re
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
 from formulaic.transforms import TRANSFORMS
-from formulaic.utils.stateful_transforms import stateful_eval
 
 from ebjax.errors import DataError
-from ebjax.frames.columns import Categories, Variable, as_categories, as_variable
 
 _QUOTED = re.compile(r"""('[^']*'|"[^"]*")|`([^`]*)`(\(?)""")
+_CATEGORICAL = ("C", "factor")
+_FULL_CONTRASTS = re.compile(
+    r"(contr\.(treatment|SAS|sum|helmert|diff|poly)|Treatment|Sum|Helmert|Diff|Poly)\b"
+)
+# What R and Stata write, and what to write here.
+_SPELLINGS = {
+    r"(?<![\w.])i(?:b\w+)?\.(\w+)": r"C(\1)",
+    r"(?<![\w.])c\.(\w+)": r"\1",
+    "##": "*",
+    "#": ":",
+    r"\b(?:as\.factor|as\.character|ordered|strata)\(": "C(",
+    r"\brelevel\((\w+)[^()]*\)": r"C(\1)",
+    r"\bas\.(?:numeric|integer|double)\(": "I(",
+    r"\b(?:splines::|rms::)?(?:ns|rcs|s)\((\w+)(?:, *(?:df *= *)?(\d+))?\)": lambda m: (
+        f"cr({m[1]}, df={int(m[2] or 3) + 1})"
+    ),
+    r"\bsplines::": "",
+    r"\b(?:ifelse|cond)\(": "np.where(",
+    r"\bpm(in|ax)\(": r"np.m\1imum(",
+    r"\bln\(": "log(",
+    r"(?<![\w.])(floor|ceil|sign|sin|cos|tanh?|mean|median)\(": r"np.\1(",
+    r"\bcut\((\w+), *(?:breaks *= *)?c\(([^()]*)\)\)": r"C(np.digitize(\1, [\2], right=True))",
+    r" *%in% *c\(([^()]*)\)": r".isin([\1])",
+    r"\bTRUE\b": "True",
+    r"\bFALSE\b": "False",
+}
 
 
 class Factor(NamedTuple):
@@ -26,6 +48,7 @@ class Factor(NamedTuple):
     columns: tuple[str, ...]
     code: str | None = None
     categorical: bool = False
+    amounts: tuple[str, ...] = ()  # the columns that `code` uses outside a C() of their own
 
 
 class Formula(NamedTuple):
@@ -62,7 +85,7 @@ def _parse(formula: str, columns: tuple[str, ...]) -> Formula:
         )
     except (FormulaicError, SyntaxError, AttributeError) as error:
         reason = str(error).splitlines()[0]
-        hint = "Put a column name with spaces or symbols in `backticks`."
+        hint = our_spelling(formula) or "Put a column name with spaces or symbols in `backticks`."
         raise DataError(f"Cannot read the formula {formula!r}: {reason} {hint}") from None
     if len(left) != 1 or len(left[0]) != 1:
         raise DataError(f"The formula {formula!r} must have one treatment column to the left of ~.")
@@ -72,6 +95,14 @@ def _parse(formula: str, columns: tuple[str, ...]) -> Formula:
     if both := set(result.treatment.columns) & set(result.covariates):
         raise DataError(f"{both.pop()!r} is the treatment, so it cannot be a covariate too.")
     return result
+
+
+def our_spelling(text: str) -> str:
+    """A sentence that translates R's or Stata's notation, if `text` has any."""
+    translated = text
+    for theirs, ours in _SPELLINGS.items():
+        translated = re.sub(theirs, ours, translated)  # type: ignore[call-overload]
+    return "" if translated == text else f"Here, write: {translated}"
 
 
 def _refuse_powers(tokens: list[Any]) -> None:
@@ -93,12 +124,29 @@ def _factor(parsed: Any, available: tuple[str, ...]) -> Factor:
     aliases = _Aliases(available)
     # formulaic also puts backticks on a function that shares its name with a quoted column.
     text = _QUOTED.sub(lambda m: m[1] or (f"{m[2]}(" if m[3] else f"Q({m[2]!r})"), parsed.expr)
-    node = aliases.visit(ast.parse(text, mode="eval").body)
-    categorical = isinstance(node, ast.Call) and getattr(node.func, "id", None) == "C"
-    inner = node.args[0] if categorical else node
+    node = ast.parse(text, mode="eval").body
+    wrapped = _inside_categorical(node)
+    inner = aliases.visit(wrapped or node)
     if isinstance(inner, ast.Name) and aliases.columns:
-        return Factor(aliases.columns[0], (aliases.columns[0],), None, categorical)
-    return Factor(parsed.expr, tuple(aliases.columns), ast.unparse(inner), categorical)
+        return Factor(aliases.columns[0], (aliases.columns[0],), None, bool(wrapped))
+    return Factor(
+        parsed.expr, tuple(aliases.columns), ast.unparse(inner), bool(wrapped), tuple(aliases.amounts)
+    )
+
+
+def _inside_categorical(node: ast.expr) -> ast.expr | None:
+    """The x of C(x). Every level gets a term, so a choice of reference level or contrasts changes nothing."""
+    if not isinstance(node, ast.Call) or not node.args:
+        return None
+    if (function := ast.unparse(node.func)) not in _CATEGORICAL:
+        return _inside_categorical(node.args[0]) if function == "I" else None
+    options = [*node.args[1:], *(keyword.value for keyword in node.keywords)]
+    if not all(_FULL_CONTRASTS.match(ast.unparse(option)) for option in options):
+        raise DataError(
+            f"{function}() takes no levels or contrasts of your own, since every level in the data is balanced. "
+            "Write C(x) for all of them, or I(x == 'a') + I(x == 'b') for some."
+        )
+    return node.args[0]
 
 
 class _Aliases(ast.NodeTransformer):
@@ -107,10 +155,12 @@ class _Aliases(ast.NodeTransformer):
     def __init__(self, available: tuple[str, ...]) -> None:
         self.available = available
         self.columns: list[str] = []
+        self.amounts: list[str] = []
 
     def alias(self, name: str) -> ast.Name:
         if name not in self.columns:
             self.columns.append(name)
+        self.amounts.append(name)
         return ast.Name(f"_{self.columns.index(name)}", ast.Load())
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
@@ -126,6 +176,14 @@ class _Aliases(ast.NodeTransformer):
             return self.generic_visit(node)
         if function.id == "Q":
             return self.alias(ast.literal_eval(node.args[0]))
+        if function.id == "hashed":
+            raise DataError(
+                "hashed() merges levels at random, which leaves each unbalanced. Write C() instead."
+            )
+        if wrapped := _inside_categorical(node):
+            if isinstance(inner := self.visit(wrapped), ast.Name) and self.amounts:
+                self.amounts.pop()
+            return inner
         node.func = ast.Constant(None)
         self.generic_visit(node)
         node.func = function
@@ -135,36 +193,3 @@ class _Aliases(ast.NodeTransformer):
         raise DataError(
             "Inside I(...), ^ is Python's exclusive or. Write a power as I(age**2), or use moments=2."
         )
-
-
-def evaluate(factor: Factor, columns: Mapping[str, Variable], state: dict[str, Any]) -> dict[str, Variable]:
-    """A factor's variables by name: one, or several for a basis such as bs(x).
-
-    `state` keeps what transforms learn, such as a spline's knots, for later rows.
-    """
-    if factor.code is None:
-        return {factor.label: columns[factor.columns[0]]}
-    names = {f"_{position}": _as_series(columns[name]) for position, name in enumerate(factor.columns)}
-    try:
-        with np.errstate(all="ignore"):  # what is not finite is refused later, by name
-            result = stateful_eval(
-                factor.code, {**TRANSFORMS, **names}, {}, state.setdefault(factor.label, {}), None
-            )
-        result = getattr(result, "__wrapped__", result)
-        table = pd.DataFrame(
-            {k: v for k, v in result.items() if k != "__kind__"} if type(result) is dict else result
-        )
-    except Exception as error:
-        raise DataError(f"Cannot compute {factor.label} in the formula: {error}") from None
-    if any(len(values) != len(table) for values in names.values()) or not names:
-        raise DataError(f"{factor.label} in the formula must give one value for each row.")
-    read = as_categories if factor.categorical else as_variable
-    labels = [factor.label] if table.shape[1] == 1 else [f"{factor.label}[{part}]" for part in table.columns]
-    return {label: read(table.iloc[:, j].rename(label)) for j, label in enumerate(labels)}
-
-
-def _as_series(variable: Variable) -> pd.Series:
-    """Numbers are widened, since int8 would wrap around and a sum of booleans would be their or."""
-    if isinstance(variable, Categories):
-        return pd.Series(pd.Index(variable.levels).take(variable.codes))
-    return pd.Series(variable, dtype=float)

@@ -1,8 +1,8 @@
-"""Missing-value codes that pose as data, such as an age of 9999.
+"""Far-out values that would decide a fit, such as a weight typed in grams among kilograms.
 
 A speck of weight on such a row balances the mean by itself, with a high ESS and a wrong estimate; in the
 target population it moves the target. Honest heavy tails reach high leverage too, so a value is refused only
-if it also stands far apart from a column that is otherwise tame, or is spelt like a code.
+if it also stands far apart from a column that is otherwise tame, or is a round million or more.
 """
 
 import re
@@ -10,77 +10,71 @@ import re
 import numpy as np
 
 from ebjax.core.buffers import threaded
-from ebjax.errors import DataError
+from ebjax.errors import DataError, listing
 from ebjax.frames.columns import Categories, Vector
-from ebjax.frames.prepare import Prepared
+from ebjax.frames.rows import Rows
 
-_CODE = re.compile(r"-?(9+[6789]|8{3,}|7{3,}|10{6,})")
+_FILLER = re.compile(r"-?10{6,}\.0")
 
 
-def refuse_coded_values(prepared: Prepared, shares: Vector, leverages: Vector | None) -> None:
-    """`shares` and `leverages` are row vectors. A fit that failed has no leverages."""
+def refuse_far_values(
+    rows: Rows, arms: Vector, in_target: Vector | None, shares: Vector, leverages: Vector | None
+) -> None:
+    """Each array has one value for each of `rows`.
+
+    `in_target` marks the target population, which a calibration lacks. A fit that failed has no `leverages`.
+    """
+    if rows.outliers == "keep" or len(rows) < 10:
+        return
     columns = {
         name: values
-        for name, values in prepared.rows.covariates.items()
-        if not isinstance(values, Categories) and values.dtype.kind != "b" and len(values) >= 10
+        for name, values in rows.covariates.items()
+        if not isinstance(values, Categories) and values.dtype.kind != "b"
     }
     # Only a row that shapes a target or has high leverage matters. Most fits have few of the second kind.
-    matters = np.ones(len(prepared.rows), bool)
-    if leverages is not None:
-        matters = prepared.population > 0 if prepared.estimand != "calibration" else ~matters
-        matters[prepared.layout.rows[np.flatnonzero(leverages > 0.01)]] = True
-    rows = None if matters.all() else np.flatnonzero(matters)
-    if rows is not None and not len(rows):
+    matters = np.ones(len(rows), bool) if leverages is None else leverages > 0.01
+    if in_target is not None:
+        matters |= in_target
+    if not matters.any():
         return
+    positions = None if matters.all() else np.flatnonzero(matters)
 
     def check(name: str) -> None:
         values = columns[name]
-        suspects = values if rows is None else values.take(rows, mode="clip")
-        sample = sorted(value for value in values[:: len(values) // 50 + 1].tolist() if value == value)
-        if sample:
-            centre, width = (
-                sample[len(sample) // 2],
-                sample[len(sample) * 9 // 10] - sample[len(sample) // 10],
+        if (extreme := _extreme(values, positions)) is None:
+            return
+        (value, centre), holders = extreme, values == extreme[0]
+        distances = np.abs(values[~holders] - centre)
+        if (
+            not len(distances := distances[distances > 0])
+            or (apart := abs(value - centre) / distances.max()) <= 5
+        ):
+            return
+        tame, filler = distances.max() < 20 * np.median(distances), _FILLER.fullmatch(str(value))
+        if leverages is None or (in_target is not None and in_target[holders].any()):
+            refused = filler or apart > (1e3 if tame else 1e6)
+        else:
+            leverage, arm = leverages[holders].sum(), arms == arms[holders].min()
+            speck = leverage > 0.99 and shares[holders].mean() < shares[arm].mean()
+            refused = (filler and leverage > 0.5) or (speck and apart > (20 if tame else 1e4))
+        if refused:
+            raise DataError(
+                f"Row {listing(rows.labels([np.argmax(holders)]))} has {name!r} = {value:.15g}, {apart:,.0f} times "
+                "further out than any other value, and would decide that column's balance almost alone. If it is "
+                'a code for a missing value, set it to NaN and pass missing="drop". If it is real, replace the '
+                'column by its ranks or logarithm, or pass outliers="keep".'
             )
-            low, high = float(np.fmin.reduce(suspects)), float(np.fmax.reduce(suspects))
-            value = low if centre - low > high - centre else high
-            if abs(value - centre) > (5 if _is_code(value) else 20) * width > 0 or (
-                width == 0 and abs(value) > 90
-            ):
-                _judge(prepared, name, value, float(centre), shares, leverages)
 
-    threaded(check, columns, len(columns) * len(matters if rows is None else rows))
+    threaded(check, columns, len(columns) * len(matters if positions is None else positions))
 
 
-def _is_code(value: float) -> bool:
-    return value.is_integer() and bool(_CODE.fullmatch(str(int(value))))
-
-
-def _judge(
-    prepared: Prepared, name: str, value: float, centre: float, shares: Vector, leverages: Vector | None
-) -> None:
-    values, layout = np.asarray(prepared.rows.covariates[name], float), prepared.layout
-    holders = values == value
-    others = values[~holders]
-    reach = max(
-        np.fmax.reduce(others, initial=centre) - centre, centre - np.fmin.reduce(others, initial=centre)
-    )
-    if not reach or (apart := abs(value - centre) / reach) <= 5:
-        return
-    others = np.abs(others - centre)
-    others = others[others > 0]
-    tame = others.max() < 20 * np.median(others)
-    slots = layout.real & holders[layout.rows]
-    if leverages is None or (prepared.estimand != "calibration" and prepared.population[holders].any()):
-        refused = _is_code(value) or apart > (1e3 if tame else 1e6)
-    else:
-        leverage, arm = leverages[slots].sum(), layout.real & (layout.arms == layout.arms[slots][0])
-        speck = leverage > 0.99 and shares[slots].mean() < shares[arm].mean()
-        refused = (_is_code(value) and leverage > 0.5) or (speck and apart > (20 if tame else 1e4))
-    if refused:
-        (label,) = prepared.rows.labels([np.argmax(holders)]).tolist()
-        raise DataError(
-            f"Row {label!r} has {name!r} = {value:.15g}, {apart:,.0f} times further out than any other "
-            "value, and would decide that column's balance almost alone. If it is a code for a missing "
-            'value, set it to NaN. If it is real, transform the column, or pass outliers="keep".'
-        )
+def _extreme(values: Vector, positions: Vector | None) -> tuple[float, float] | None:
+    """The furthest value at these positions and the column's centre, if a small sample makes it look far."""
+    sample = sorted(value for value in values[:: len(values) // 50 + 1].tolist() if value == value)
+    if not sample:
+        return None
+    suspects = values if positions is None else values.take(positions, mode="clip")
+    centre, width = float(sample[len(sample) // 2]), sample[len(sample) * 9 // 10] - sample[len(sample) // 10]
+    low, high = float(np.fmin.reduce(suspects)), float(np.fmax.reduce(suspects))
+    value = low if centre - low > high - centre else high
+    return (value, centre) if (abs(value - centre) > 20 * width if width else abs(value) > 90) else None

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ebjax.core.buffers import aligned_empty
 from ebjax.errors import DataError, listing
@@ -16,15 +15,12 @@ from ebjax.frames.columns import (
     Variable,
     Vector,
     as_frame,
-    as_numbers,
-    column,
     is_binary,
-    missing_rows,
     require_complete,
     subset,
 )
-from ebjax.frames.covariates import Encoding, read_columns
-from ebjax.frames.formula import Formula, evaluate, parse
+from ebjax.frames.covariates import Encoding, read_columns, read_treatment
+from ebjax.frames.formula import Formula, parse
 from ebjax.frames.layout import Layout, lay_out
 from ebjax.frames.rows import Rows, select_rows
 from ebjax.frames.term import Term, Value, cross, expand, product
@@ -106,21 +102,12 @@ def read_rows(
     frame = as_frame(data)
     parsed = parse(formula, frame)
     return parsed, select_rows(
-        frame, read_columns(frame, parsed.factors), read_treatment(frame, parsed, dose), missing, **options
+        frame,
+        read_columns(frame, parsed.factors),
+        read_treatment(frame, parsed.treatment, dose),
+        missing,
+        **options,
     )
-
-
-def read_treatment(frame: pd.DataFrame, formula: Formula, dose: bool) -> tuple[str, Variable]:
-    factor = formula.treatment
-    if factor.code is None and dose:
-        return factor.label, as_numbers(column(frame, factor.label), "dose")
-    sources = read_columns(frame, [factor])
-    for name, values in sources.items():
-        if factor.code is not None and missing_rows(name, values) is not None:
-            raise DataError(
-                f"{name!r} has missing values, so {factor.label} is undefined. Make it a column first."
-            )
-    return next(iter(evaluate(factor, sources, {}).items()))
 
 
 def prepare(
@@ -134,7 +121,7 @@ def prepare(
 ) -> Prepared:
     name, treatment = formula.treatment.label, rows.roles["treatment"]
     arms = one_arm(name, len(rows)) if estimand == "dose" else read_arms(name, treatment, estimand, treated)
-    encoding = Encoding(formula.factors)
+    encoding = Encoding(formula.factors, formula.treatment)
     variables, terms = _formula_terms(formula, encoding, rows.covariates, rows.incomplete, len(rows))
     prepared = Prepared(rows, arms, estimand, encoding, variables, terms, len(terms))
     if moments != 1 or interactions or quantiles is not None:
@@ -193,6 +180,7 @@ def adjustment_terms(prepared: Prepared, adjust: Any, outcomes: list[Any]) -> Ve
         }
         for name in columns.keys() - set(rows.incomplete):
             require_complete(name, columns[name], "Fill them in, or drop those rows before fitting.")
+        rows.refuse_codes(columns)
         incomplete = [name for name in rows.incomplete if name in columns]
         variables, terms = _formula_terms(formula, Encoding(formula.factors), columns, incomplete, len(rows))
     return np.stack([prepared.layout.gather(term.values(variables)) for term in terms])

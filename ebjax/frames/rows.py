@@ -1,13 +1,14 @@
 """Which rows a fit uses, and their columns. No row is left out unasked."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ebjax.errors import DataError, check_choice
+from ebjax.core.buffers import threaded
+from ebjax.errors import DataError, check_choice, listing
 from ebjax.frames.columns import (
     Categories,
     Variable,
@@ -20,6 +21,8 @@ from ebjax.frames.columns import (
     require_complete,
     subset,
 )
+from ebjax.frames.dates import holds_days
+from ebjax.frames.missing_codes import find_codes
 
 MISSING = ("raise", "drop", "indicator")
 _BEFORE_FITTING = "Drop or fill those rows before fitting, so that the weights balance the rows that count."
@@ -34,6 +37,7 @@ class Rows:
     named: dict[str, Hashable]  # the column of each role that was given by name
     incomplete: list[str]  # covariates with missing values left in them
     notes: tuple[str, ...] = ()
+    outliers: str = "raise"
 
     def __len__(self) -> int:
         return len(self.data if self.kept is None else self.kept)
@@ -66,7 +70,28 @@ class Rows:
         series = self._series(given, role)
         values = as_numbers(series, role)
         require_complete(series.name, values, _BEFORE_FITTING)
+        self.refuse_codes({series.name: values})
         return series.name, values
+
+    def refuse_codes(
+        self, columns: Mapping[Any, Variable], remedy: str = "drop or fill those rows before fitting"
+    ) -> None:
+        """Unless the fit keeps outliers, no code for a missing value may be averaged."""
+        numeric = {name: x for name, x in columns.items() if not isinstance(x, Categories)}
+        if self.outliers == "keep":
+            return
+        found = threaded(find_codes, numeric.values(), len(numeric) * len(self))
+        for (name, values), codes in zip(numeric.items(), found, strict=True):
+            if codes:
+                holders = np.flatnonzero(np.isin(values, codes))
+                more = (
+                    f", and {count(len(holders) - 1, 'more row')} {' or '.join(f'{x:.15g}' for x in codes)}"
+                )
+                raise DataError(
+                    f"Row {listing(self.labels(holders[:1]))} has {name!r} = {values[holders[0]]:.15g}"
+                    f"{more * (len(holders) > 1)}, apart from all its other values. If that is a code for a "
+                    f'missing value, {remedy}. If it is real, fit with outliers="keep".'
+                )
 
     def categories(self, given: Any, role: str) -> tuple[Hashable, Categories]:
         series = self._series(given, role)
@@ -84,10 +109,12 @@ def select_rows(
     covariates: dict[str, Variable],
     treatment: tuple[str, Variable] | None,
     missing: str,
+    outliers: str = "raise",
     **options: Any,
 ) -> Rows:
     """Read the columns that `options` name (`by` as categories, the rest as numbers), and apply `missing`."""
     check_choice("missing", missing, MISSING)
+    check_choice("outliers", outliers, ("raise", "keep"))
     given = {role: aligned(data, value, role) for role, value in options.items() if value is not None}
     labelled: dict[str, tuple[Hashable, Variable]] = {"treatment": treatment} if treatment else {}
     for role, series in given.items():
@@ -103,12 +130,22 @@ def select_rows(
         counts = "; ".join(
             f"{name!r} has {count(rows.sum(), 'missing value')}" for name, rows in gaps.items()
         )
-        raise DataError(f'{counts}. Pass missing="drop" to leave those rows out, or missing="indicator".')
+        otherwise = 'missing="indicator"' if treatment else "fill them in"  # no figure is published for a gap
+        raise DataError(f'{counts}. Pass missing="drop" to leave those rows out, or {otherwise}.')
 
     named = {role: options[role] for role in given if np.ndim(options[role]) == 0}
-    rows = Rows(
-        data, None, covariates, {role: values for role, (_, values) in labelled.items()}, named, list(gaps)
+    dated = [
+        name
+        for name, x in covariates.items()
+        if not isinstance(x, Categories) and x.dtype == float and holds_days(data[name])
+    ]
+    notes = (
+        (f"Taken as a number of days, for a date since 1970-01-01: {', '.join(map(str, dated))}.",)
+        if dated
+        else ()
     )
+    roles = {role: values for role, (_, values) in labelled.items()}
+    rows = Rows(data, None, covariates, roles, named, list(gaps), notes, outliers)
     if missing == "drop":
         masks = [*gaps.values(), *(missing_rows(*pair) for pair in labelled.values())]
         dropped = np.logical_or.reduce(
@@ -118,6 +155,8 @@ def select_rows(
     if "sampling_weights" in rows.roles:
         weightless = rows.roles["sampling_weights"] == 0
         rows = rows.without(weightless, f"Left out {count(weightless.sum(), 'row')} with sampling weight 0.")
+    doses = {treatment[0]: rows.roles["treatment"]} if treatment else {}
+    rows.refuse_codes(rows.covariates | doses, 'set it to NaN and pass missing="drop"')
     return rows
 
 

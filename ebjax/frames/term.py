@@ -55,6 +55,7 @@ class Below(Term):
     term: Term
     cut: float
     strict: bool = False
+    side: int = 0  # -1 if its target is a ceiling, 1 if a floor, 0 if to be equalled
 
     def values(self, variables: Variables) -> Vector:
         values = self.term.values(variables)
@@ -77,6 +78,18 @@ def variable_terms(name: str, variable: Variable, covariates: tuple[str, ...]) -
 def product(parts: Sequence[tuple[Term, float]], name: str | None = None) -> Term:
     covariates = tuple(dict.fromkeys(covariate for term, _ in parts for covariate in term.covariates))
     return Product(name or ":".join(term.name for term, _ in parts), covariates, tuple(parts))
+
+
+def centring_notes(terms: Sequence[Term]) -> list[str]:
+    """What a table's first square is the mean of, since its name does not show the centre."""
+    for term in terms:
+        if isinstance(term, Product) and term.name.endswith("^2") and term.parts[0] == term.parts[1]:
+            base, centre = term.parts[0]
+            return [
+                f"Powers are about the target's mean: {term.name} is ({base.name} - {centre:.6g})^2, "
+                "whose mean is a variance only once that mean is met."
+            ]
+    return []
 
 
 def cross(groups: Sequence[Sequence[Sequence[Term]]], rows: int) -> list[Term]:

@@ -29,7 +29,7 @@ def test_units_dtypes_and_redundant_terms_change_nothing(seed):
     for changed in (
         data.astype({"a": "int8", "b": "int8"}),
         data.astype({"a": "float32", "b": "Int64"}),
-        data.astype({"a": str, "b": object}),
+        data.astype({"a": object, "b": object}),
         data.assign(a=1000 * data.a + 2019, b=data.b / 1e6),
     ):
         assert_allclose(ebjax.balance(changed, "d ~ a + I(a**2) + a:b + b").weights, expected, rtol=1e-6)
@@ -102,7 +102,7 @@ def test_three_arms_with_one_as_the_treated():
 
 def test_subgroups_equal_separate_fits(nhefs):
     effect = ebjax.balance(nhefs, FORMULA, by="sex").effect(OUTCOME)
-    for level, rows in nhefs.groupby("sex"):
+    for level, rows in nhefs.groupby("sex", observed=True):
         y = ebjax.balance(rows, FORMULA).effect(OUTCOME)
         assert_allclose(effect.subgroups.loc[level, ["estimate", "se"]], [y.estimate, y.se], rtol=1e-7)
 

@@ -18,12 +18,62 @@ def data():
         ({"x": 20, "y": 30, "z": 50}, [0.2, 0.3, 0.5]),
         ({"x": 0.33, "y": 0.33, "z": 0.33}, [1 / 3] * 3),
         ({"x": 0.5}, [0.5, 0.25, 0.25]),
-        ({"x": 0.4, "y": 0.6}, [0.4, 0.6, 0]),
+        ({"x": 0.4, "y": 0.6, "z": 0}, [0.4, 0.6, 0]),
     ],
 )
 def test_margins(data, margin, shares):
     weights = ebjax.calibrate(data, {"g": margin}, total=1000).weights
     assert_allclose(weights.groupby(data.g).sum(), 1000 * np.array(shares), atol=1e-5)
+
+
+@pytest.mark.parametrize("margin", [{"x": 0.4, "y": 0.6}, {"x": 0.41, "y": 0.6}, {"x": 40, "y": 60}])
+def test_a_level_is_not_dropped_unasked(data, margin):
+    with pytest.raises(ebjax.DataError, match=r"leave out 'z', in 80 rows.*'z': 0.*To keep"):
+        ebjax.calibrate(data, {"g": margin})
+    assert (ebjax.calibrate(data, {"g": margin | {"z": 0}}).weights[data.g == "z"] == 0).all()
+
+
+def test_counts_must_have_one_total(data):
+    counts = {"g": {"x": 10_000, "y": 10_000, "z": 11_000}, "c": {True: 14_000, False: 14_500}}
+    with pytest.raises(ebjax.DataError, match=r"'g' sum to 31,000.*'c' to 28,500.*shares"):
+        ebjax.calibrate(data, counts)
+    for unit in 1, 100, 31_000:
+        margin = {level: unit * n / 28_500 for level, n in counts["c"].items()}
+        weights = ebjax.calibrate(data, counts | {"c": margin}).weights
+        assert_allclose(weights @ data.c / 240, 14_000 / 28_500)
+
+
+@pytest.mark.parametrize(
+    ("target", "advice"), [(65, "0.65 for 65%"), ({"mean": 147}, "Give a count divided")]
+)
+def test_a_binary_column_takes_a_share(data, target, advice):
+    with pytest.raises(ebjax.DataError, match=f"'c' is 0 or 1, so its target is a share.*{advice}"):
+        ebjax.calibrate(data, {"c": target})
+    assert_allclose(ebjax.calibrate(data, {"c": 0.65}).weights @ data.c / 240, 0.65)
+
+
+def test_the_advice_on_gaps_works(data):
+    data.loc[:2, "a"] = np.nan
+    with pytest.raises(
+        ebjax.DataError, match=r'Pass missing="drop" to leave those rows out, or fill them in\.$'
+    ):
+        ebjax.calibrate(data, {"a": 43})
+    assert_allclose(ebjax.calibrate(data, {"a": 43}, missing="drop").weights[3:] @ data.a[3:] / 237, 43)
+
+
+def test_a_mean_of_numbered_levels_predicts(data):
+    data = data.astype({"b": "category"})
+    cal = ebjax.calibrate(data, {"b": 9})
+    assert_allclose(cal.predict(data), cal.weights)
+
+
+def test_the_table_says_what_its_rows_are(data):
+    cal = ebjax.calibrate(data, {"b": {"median": 10}, "a": {"mean": 43, "sd": 10}})
+    table = cal.balance_table()
+    assert table.smd_after.abs().max() < 1e-7 and table.mean_after["b<=10 (at least 0.5)"] > 0.55
+    assert table.smd_before["b<10 (at most 0.5)"] > 0.1 and table.smd_before["b<=10 (at least 0.5)"] == 0
+    assert_allclose(table.mean_before["a^2"], ((data.a - 43) ** 2).mean())
+    assert "a^2 is (a - 43)^2" in " ".join(cal.summary().split())
 
 
 def test_a_median_on_tied_data(data):

@@ -39,7 +39,7 @@ def with_levels(*levels):
         (with_levels("north", "north."), {}, "differ only in"),
         (with_levels("north", ""), {}, "120 missing values"),
         (small().assign(c=[f"id{i}" for i in range(240)]), {}, "looks like an ID"),
-        (small().assign(a=pd.Timestamp("2020")), {}, "Convert it"),
+        (small().assign(a=1j), {}, "Convert it"),
         (small().assign(a=small().a * 1e200), {}, "overflows"),
         (small().assign(d=True), {}, "one group is empty"),
         (small().assign(d=np.arange(240.0)), {}, 'estimand="dose"'),
@@ -106,7 +106,7 @@ def test_booleans_add_and_every_level_is_a_term():
     assert_allclose(table.mean_treated_before.iloc[0], data.c[data.d].mean() + data.e[data.d].mean())
 
 
-@pytest.mark.parametrize("code", [999, 9999, 123456.7, -999999999])
+@pytest.mark.parametrize("code", [999, 9999, 123456.7, -123456789])
 def test_a_coded_value_is_refused_or_changes_nothing(code):
     data = small()
     row = data.d.idxmin()
