@@ -7,7 +7,7 @@ import pandas as pd
 
 from ebjax.api.solved import Solved
 from ebjax.errors import DataError
-from ebjax.frames.columns import Categories, Variable, Vector, as_frame, column, require_complete
+from ebjax.frames.columns import Categories, Variable, Vector, as_frame, column, require_complete, subset
 from ebjax.frames.covariates import read_as_fitted, read_treatment, recoded
 from ebjax.frames.prepare import Prepared
 from ebjax.frames.rows import read_role
@@ -20,6 +20,7 @@ def predict(solved: Solved, data: Any) -> pd.Series:
     if not solved.is_entropy:
         raise DataError("predict needs an entropy-balancing fit, whose weights are a function of the terms.")
     prepared, frame = solved.prepared, as_frame(data)
+    _require_row_wise(prepared)
     variables = prepared.encoding.apply(read_as_fitted(frame, prepared.rows.data, prepared.rows.covariates))
     if prepared.estimand == "dose":
         variables[prepared.arms.name] = _treatment(prepared, frame)
@@ -49,6 +50,22 @@ def predict(solved: Solved, data: Any) -> pd.Series:
         off_boundary = (gaps[root.boundary.multipliers[: len(terms)] != 0] != 0).any(axis=0)
         weights[new] = np.where(off_boundary, 0.0, np.minimum(tilted * solved.weights[anchor], cap))
     return pd.Series(weights, frame.index, name="weight")
+
+
+def _require_row_wise(prepared: Prepared) -> None:
+    """A term such as x.rank() depends on the other rows, which shows when a few fitted ones are taken alone."""
+    if not any(factor.code for factor in prepared.encoding.factors):
+        return
+    few = np.arange(len(prepared.rows))[:: -2 - len(prepared.rows) // 100]
+    alone = prepared.encoding.apply({name: subset(x, few) for name, x in prepared.rows.covariates.items()})
+    for name, found in alone.items():
+        fitted = prepared.variables[name]
+        if name not in prepared.rows.covariates and not np.allclose(_numbers(found), _numbers(fitted)[few]):
+            raise DataError(f"{name} depends on the other rows, so predict needs it as a column of the data.")
+
+
+def _numbers(variable: Variable) -> Vector:
+    return variable.codes if isinstance(variable, Categories) else variable
 
 
 def _treatment(prepared: Prepared, frame: pd.DataFrame) -> Variable:

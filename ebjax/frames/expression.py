@@ -16,6 +16,9 @@ from ebjax.frames.formula import Factor, our_spelling
 
 # formulaic's own exp10 is x to the 10th.
 _FUNCTIONS = {**TRANSFORMS, "exp10": lambda x: 10.0**x, "sqrt": np.sqrt, "log1p": np.log1p}
+_LOGIC = (
+    "join true or false values with &, | and ~, each comparison in parentheses, as in (age > 50) & ~smoker"
+)
 _ORDERING_METHODS = ("lt", "le", "gt", "ge", "between")
 
 
@@ -53,7 +56,8 @@ def evaluate(factor: Factor, columns: Mapping[str, Variable], state: dict[str, A
             {k: v for k, v in result.items() if k != "__kind__"} if type(result) is dict else result
         )
     except Exception as error:
-        reason = f"{str(error).rstrip('.')}. {our_spelling(factor.label)}".strip()
+        problem = _LOGIC if "truth value" in str(error) else str(error).rstrip(".")
+        reason = f"{problem}. {our_spelling(factor.label)}".strip()
         raise DataError(f"Cannot compute {factor.label} in the formula: {reason}") from None
     if len(table) != size:
         raise DataError(f"{factor.label} in the formula must give one value for each row.")
@@ -78,7 +82,7 @@ def _as_series(variable: Variable) -> pd.Series:
 
 def _truth(values: pd.Series) -> pd.Series:
     if not np.isin(values, (0, 1)).all():
-        raise ValueError("&, | and ~ need true or false values, as in (age > 50) & ~smoker")
+        raise ValueError(_LOGIC)
     return values != 0
 
 
@@ -108,7 +112,7 @@ class _Meanings(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         sides = [node.left, *node.comparators]
         if any(isinstance(getattr(side, "op", None), ast.BitAnd | ast.BitOr) for side in sides):
-            raise ValueError("put each comparison in parentheses, as in (age > 50) & (sex == 1)")
+            raise ValueError(_LOGIC)
         for side in sides:
             self.compare(side, sides, not isinstance(node.ops[0], ast.Eq | ast.NotEq))
         return self.generic_visit(node)

@@ -9,13 +9,14 @@ import pandas as pd
 
 from ebjax.frames.columns import Vector
 
+_LAST_DATE = 2932896  # 9999-12-31, in days
 _DECIMALS = [float(f"{'9' * whole}.{'9' * part}") for whole in range(2, 10) for part in (1, 2)]
 _ALL_NINES = frozenset(
     [
         *(10**digits - 1 for digits in range(2, 16)),
         *_DECIMALS,
         *(float(np.float32(code)) for code in _DECIMALS if code < 1e5),
-        2932896,  # 9999-12-31, in days
+        _LAST_DATE,
         2**31 - 1,
     ]
 )
@@ -25,6 +26,10 @@ _LONG_CODES = _ALL_NINES.union(
 )
 # By sign, as magnitudes.
 _CODES = {1: _LONG_CODES.union(range(7, 10)), -1: _LONG_CODES.union(range(1, 10))}
+
+
+def as_written(code: float) -> str:
+    return "9999-12-31" if code == _LAST_DATE else f"{code:.15g}"
 
 
 def find_codes(values: Vector) -> list[float]:
@@ -57,8 +62,9 @@ def _stand_apart(codes: Vector, rest: Vector, values: Vector, sign: int) -> bool
     if gap < 2 or (code > 9 and ratio < 1.25 and rest[-1] > 0):
         return False
     rows, nines = np.isin(values, sign * codes).sum(), codes[-1] in _ALL_NINES
-    if sign < 0 and rest[-1] <= 0 and gap > 5:  # the only negative values, beyond a sharp edge
-        return bool(nines or rows >= 3 or np.count_nonzero(values <= gap / 10 - rest[-1]) >= rows + 10)
+    if sign < 0 and rest[-1] <= 1 and gap > 5:  # but for -1, the only negative values
+        sharp_edge = np.count_nonzero(values <= gap / 10 - rest[-1]) >= rows + 10
+        return bool(nines or sharp_edge or rows > 3 * len(codes))
     if code <= 9:  # beside a yes or no, or a short scale
         scale = rest[0] in (0, 1) and rest[-1] <= 5 and (np.diff(rest) == 1).all()
         return bool(

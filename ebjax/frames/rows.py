@@ -22,7 +22,7 @@ from ebjax.frames.columns import (
     subset,
 )
 from ebjax.frames.dates import holds_days
-from ebjax.frames.missing_codes import find_codes
+from ebjax.frames.missing_codes import as_written, find_codes
 
 MISSING = ("raise", "drop", "indicator")
 _BEFORE_FITTING = "Drop or fill those rows before fitting, so that the weights balance the rows that count."
@@ -84,11 +84,9 @@ class Rows:
         for (name, values), codes in zip(numeric.items(), found, strict=True):
             if codes:
                 holders = np.flatnonzero(np.isin(values, codes))
-                more = (
-                    f", and {count(len(holders) - 1, 'more row')} {' or '.join(f'{x:.15g}' for x in codes)}"
-                )
+                more = f" (and {len(holders) - 1:,} more with {' or '.join(map(as_written, codes))})"
                 raise DataError(
-                    f"Row {listing(self.labels(holders[:1]))} has {name!r} = {values[holders[0]]:.15g}"
+                    f"Row {listing(self.labels(holders[:1]))} has {name!r} = {as_written(values[holders[0]])}"
                     f"{more * (len(holders) > 1)}, apart from all its other values. If that is a code for a "
                     f'missing value, {remedy}. If it is real, fit with outliers="keep".'
                 )
@@ -140,7 +138,7 @@ def select_rows(
         if not isinstance(x, Categories) and x.dtype == float and holds_days(data[name])
     ]
     notes = (
-        (f"Taken as a number of days, for a date since 1970-01-01: {', '.join(map(str, dated))}.",)
+        (f"Taken as a number of days (dates count from 1970-01-01): {', '.join(map(str, dated))}.",)
         if dated
         else ()
     )

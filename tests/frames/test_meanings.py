@@ -189,6 +189,7 @@ def test_code_means_what_it_says_in_new_rows_too(term, expected):
         ("C(c, [[1], [0]])", "no levels or contrasts"),
         ("I(c & b == 0)", "parentheses"),
         ("I(c & b)", "true or false"),
+        ("I(c and 30 < a < 50)", "with &"),
         ("I(b == 'many')", "'b' holds numbers"),
     ],
 )
@@ -247,6 +248,13 @@ def test_predict_computes_the_treatment(left, options):
     data = small().assign(arm=np.where(small().d, "quit", "stayed"))
     fit = ebjax.balance(data, f"{left} ~ b + c", **options)
     assert_allclose(fit.predict(data.head(30)), fit.weights.head(30))
+
+
+def test_predict_refuses_a_term_that_depends_on_other_rows():
+    data = small().assign(r=small().a.rank())
+    with pytest.raises(ebjax.DataError, match="as a column"):
+        ebjax.balance(data, "d ~ a.rank()").predict(data.head())
+    assert_allclose(ebjax.balance(data, "d ~ r").predict(data.head()), weights(data, "d ~ a.rank()")[:5])
 
 
 def test_later_edits_do_not_reach_a_fit():

@@ -31,6 +31,7 @@ def coded(values, codes, rows):
         ("smokeyrs", [999, 99999], 1),
         ("wt82_71", [-999], 1),
         ("death", [9], 1),
+        ("death", [-9, -8], 5),
         ("death", [8, 9], 20),
         ("education", [9], 20),
         ("education", [98, 99], 1),
@@ -68,6 +69,12 @@ def test_both_ways_out_work(method):
     assert method(data, SMALL, outliers="keep").weights[:6].sum() > 0
     dropped = method(data.replace({"a": {999: np.nan}}), SMALL, missing="drop")
     assert_allclose(dropped.weights[6:], method(data[6:], SMALL).weights)
+
+
+def test_the_last_date_is_a_code():
+    data = small().assign(b=[f"2020-01-{10 + i % 20}" if i else "9999-12-31" for i in range(240)])
+    with pytest.raises(ebjax.DataError, match="Row 0 has 'b' = 9999-12-31"):
+        ebjax.balance(data, SMALL)
 
 
 def test_outcomes_and_adjusters_are_checked(nhefs):
