@@ -105,7 +105,7 @@ def _converted(table: Table, kind: str) -> pa.Table:
                     values, "all"
                 ):
                     values = numbers
-        if name or any(_plain(values).to_pylist()):
+        if name or _plain(values).null_count < len(values):
             columns.append(values if kind == ".parquet" else _portable(values, kind))
             names.append(name)
     return pa.table(columns, names)

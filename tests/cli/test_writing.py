@@ -210,3 +210,9 @@ def test_random_tables_survive_every_pair_of_formats(tmp_path, first, second):
         assert list(map(float, written["eb_weight"])) == [0.5, 1.5, 2.5, 3.5, 4.5, 5.5]
         for name, cells in columns.items():
             assert all(map(same, cells, written[name])), (cells, written[name])
+
+
+def test_only_empty_columns_without_a_name_are_left_behind(tmp_path):
+    (tmp_path / "in.csv").write_text(",x,\n0,1,\n")
+    weigh(tmp_path / "in.csv", tmp_path / "out.xlsx")
+    assert list(openpyxl.load_workbook("out.xlsx").active.values)[1] == (0, 1, 0.5)
