@@ -47,6 +47,5 @@ def as_days(values: pd.Series) -> NDArray[np.float64]:
 
 def holds_days(values: pd.Series) -> bool:
     """Whether a column that was read as numbers had dates or durations."""
-    if values.dtype.kind in "biuf" or has_time_dtype(values):
-        return has_time_dtype(values)
-    return not np.isnan(day_number(next((x for x in values if pd.notna(x) and str(x).strip()), None)))
+    present = (value for value in values if pd.notna(value) and str(value).strip())
+    return has_time_dtype(values) or not np.isnan(day_number(next(present, None)))

@@ -132,10 +132,11 @@ def select_rows(
         raise DataError(f'{counts}. Pass missing="drop" to leave those rows out, or {otherwise}.')
 
     named = {role: options[role] for role in given if np.ndim(options[role]) == 0}
+    plain = {name for name, dtype in data.dtypes.items() if dtype.kind in "biuf"}  # cheaper than each column
     dated = [
         name
-        for name, x in covariates.items()
-        if not isinstance(x, Categories) and x.dtype == float and holds_days(data[name])
+        for name, values in covariates.items()
+        if name not in plain and not isinstance(values, Categories) and holds_days(data[name])
     ]
     notes = (
         (f"Taken as a number of days (dates count from 1970-01-01): {', '.join(map(str, dated))}.",)
