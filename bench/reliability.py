@@ -6,10 +6,10 @@ import numpy as np
 from scipy.optimize import linprog
 
 import ebjax
-from ebjax.core.dual import Problem
-from ebjax.core.precision import compiled
-from ebjax.core.search import find_root
-from ebjax.core.weights import tilt_at
+from ebjax.runtime.programs import Program
+from ebjax.solver.dual import Problem
+from ebjax.solver.search import find_root, tilt_at
+from ebjax.solver.terms import Terms
 
 PLACES = ("inside", "boundary", "outside")
 
@@ -82,7 +82,7 @@ def check_exact(seed, place, solver="newton", **shapes):
     return judge(found.status, found.weights, rows, targets)
 
 
-@compiled()
+@Program
 def solve_constrained(problem):
     root = find_root(problem)
     return root.status, tilt_at(root, problem)[1].weights
@@ -94,7 +94,9 @@ def check_constrained(seed, place, **shapes):
     (n, k), rng = rows.shape, np.random.default_rng(seed)
     tolerance, cap = 10 ** rng.uniform(-3, 0, k) * (rng.random(k) < 0.7), rng.choice([1.5, 4, 20]) / n
     terms = ((rows - targets) * units).T
-    problem = Problem(terms, np.zeros(k), base, targets * units, tolerance * units, np.full(n, cap))
+    problem = Problem(
+        Terms(terms), np.zeros(k), base, targets * units, np.ones(k, bool), tolerance * units, np.full(n, cap)
+    )
     return judge(*solve_constrained(problem), rows, targets, tolerance, cap)
 
 

@@ -1,23 +1,24 @@
 """Entropy balancing for causal inference, on JAX."""
 
 from ebjax import datasets, estimators, studies
-from ebjax.api.balance import balance
-from ebjax.api.bootstrap import Bootstrap
-from ebjax.api.calibrate import Calibration, calibrate
-from ebjax.api.effect import Effect
-from ebjax.api.fit import Fit
-from ebjax.api.frontier import Frontier
-from ebjax.api.function import Inputs
-from ebjax.api.rivals import compare, match, propensity
-from ebjax.api.sensitivity import Sensitivity
-from ebjax.core.maxent import maxent
-from ebjax.core.solve import Solution, solve
-from ebjax.core.status import Status
 from ebjax.errors import ConvergenceError, DataError, Error, InfeasibleError
-from ebjax.estimators.sample import Estimate, Sample
+from ebjax.fitting.balance import balance
+from ebjax.fitting.calibrate import calibrate
+from ebjax.fitting.rivals import compare, match, propensity
+from ebjax.results.bootstrap import Bootstrap
+from ebjax.results.calibration import Calibration
+from ebjax.results.effect import Effect
+from ebjax.results.fit import Fit
+from ebjax.results.frontier import Frontier
+from ebjax.results.function import Inputs
+from ebjax.results.sensitivity import Sensitivity
 from ebjax.simulation.checkpoint import load_study
 from ebjax.simulation.engine import simulate
+from ebjax.simulation.sample import Estimate, Sample
 from ebjax.simulation.study import Study
+from ebjax.solver.arrays import Solution, maxent, solve
+from ebjax.solver.dual import Status
+from ebjax.statistics.statistic import Statistic
 
 __version__ = "0.1.0"
 
@@ -36,6 +37,7 @@ __all__ = [
     "Sample",
     "Sensitivity",
     "Solution",
+    "Statistic",
     "Status",
     "Study",
     "balance",

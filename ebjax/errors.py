@@ -54,9 +54,11 @@ def check_choice(option: str, value: object, choices: Iterable[object]) -> None:
         raise DataError(f"{option} must be one of {listing(allowed, 20)}, not {value!r}.")
 
 
-def check_count(option: str, value: object, least: int) -> None:
+def check_count(option: str, value: object, least: int, most: int | None = None) -> None:
     if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
         raise DataError(f"{option} must be a whole number of at least {least}, not {value!r}.")
+    if most is not None and value.__index__() > most:
+        raise DataError(f"{option} is {value:,}, and the limit is {most:,}.")
 
 
 def check_level(level: object) -> None:

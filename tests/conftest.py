@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ebjax
+from ebjax.runtime import batch, programs
 
 matplotlib.use("agg")
 
@@ -14,11 +15,7 @@ matplotlib.use("agg")
 def shared_compilations(tmp_path_factory, worker_id):
     """Workers and subprocesses reuse each other's programs, and leave the user's own cache alone."""
     root = tmp_path_factory.getbasetemp()
-    folder = str((root if worker_id == "master" else root.parent) / "compiled")
-    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", folder)
-    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-    jax.config.update("jax_compilation_cache_dir", folder)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+    os.environ.setdefault("EBJAX_CACHE", str((root if worker_id == "master" else root.parent) / "compiled"))
 
 
 @pytest.fixture
@@ -39,14 +36,19 @@ def x64():
 
 
 @pytest.fixture
-def compilations():
-    """A list that gains an entry whenever JAX lowers a new program."""
-    seen = []
+def compilations(monkeypatch):
+    """A list that gains a program's name whenever it is compiled or loaded, which starts with none in memory."""
+    seen, obtain = [], programs._obtain
 
-    def listen(event, _seconds, **details):
-        if event.endswith("jaxpr_to_mlir_module_duration"):
-            seen.append(details)
+    def recording(function, structure, leaves, form):
+        inner = [
+            leaf.function.__name__
+            for leaf in leaves
+            if isinstance(leaf, batch._Chunked) and hasattr(leaf.function, "__name__")
+        ]
+        seen.append(inner[0] if inner else function.__name__)
+        return obtain(function, structure, leaves, form)
 
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    yield seen
-    jax.monitoring.unregister_event_duration_listener(listen)
+    monkeypatch.setattr(programs, "_obtain", recording)
+    monkeypatch.setattr(programs, "_kept", programs._Kept())
+    return seen

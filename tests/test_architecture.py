@@ -8,14 +8,17 @@ ROOMS = [
     "errors",
     "files",
     "datasets",
-    "core",
-    "batch",
-    "estimators",
+    "runtime",
+    "solver",
+    "weights",
+    "statistics",
     "inference",
     "frames",
     "report",
-    "api",
+    "results",
+    "fitting",
     "simulation",
+    "estimators",
     "studies",
     "cli",
 ]
@@ -38,6 +41,6 @@ def test_a_room_imports_only_what_is_below_it(path):
     for library, *inner in imports(path):
         if library == "ebjax" and room != "cli":
             assert ROOMS.index(inner[0]) <= ROOMS.index(room)
-        assert library != "pandas" or room not in ("core", "batch", "estimators", "inference")
-        assert library != "jaxopt" or path.name == "solvers.py"
+        assert library != "pandas" or room not in ROOMS[ROOMS.index("runtime") : ROOMS.index("frames")]
+        assert library != "jaxopt" or path.name == "optimisers.py"
         assert library != "matplotlib" or room == "report"

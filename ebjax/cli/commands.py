@@ -12,13 +12,13 @@ from typing import Any
 import pandas as pd
 
 import ebjax
-from ebjax.api.primer import worked_examples
 from ebjax.cli import records
 from ebjax.cli.meanings import Uses, for_analysis, names_for
 from ebjax.cli.reading import read_table
 from ebjax.cli.table import Table
 from ebjax.cli.writing import check_format, check_outputs, write_weights
 from ebjax.errors import DataError, listing
+from ebjax.fitting.primer import worked_examples
 from ebjax.frames.columns import incomplete_rows
 from ebjax.frames.formula import parse
 from ebjax.frames.targets import is_margin
@@ -218,7 +218,7 @@ def _output(args: Namespace, fit: Any, effect: Any, bootstrap: Any = None, analy
     if analyses:
         several = {label: records.of_sensitivity(analysis) for label, analysis in analyses.items()}
         record["sensitivity"] = several if len(several) > 1 else next(iter(several.values()))
-    prepared = fit._solved.prepared
+    prepared = fit._weighting.prepared
     about = {
         "rows": len(prepared.rows),
         "categories": list(prepared.encoding.levels),

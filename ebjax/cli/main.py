@@ -7,10 +7,6 @@ import re
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import suppress
-
-import jax
-from platformdirs import user_cache_path
 
 from ebjax.cli import commands, records
 from ebjax.cli.options import parser
@@ -28,7 +24,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a level's name may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
-    _cache_compilations()
     try:
         output = getattr(commands, args.command)(args)
         print(json.dumps(records.plain(output), indent=2) if args.json else output, flush=True)
@@ -59,14 +54,3 @@ def _with_flags(message: str, args: Namespace) -> str:
     return re.sub(
         rf"""(?<![\w'"(-])({"|".join(vars(args))})=(?!=)(True|[^\s.,:)]{{1,2}})?""", as_flag, message
     )
-
-
-def _cache_compilations() -> None:
-    """Compilation is most of a short run. The cache holds programs, which know shapes and never data."""
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        with suppress(OSError):
-            folder = user_cache_path("ebjax")
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if os.access(folder, os.W_OK):
-                jax.config.update("jax_compilation_cache_dir", str(folder))

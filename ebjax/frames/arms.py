@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from ebjax.errors import DataError, listing
-from ebjax.estimators.estimator import Contrasts
 from ebjax.frames.columns import Categories, Variable, Vector, as_categories, is_binary, spelling
+from ebjax.statistics.statistic import Contrasts
 
 _MOST_ARMS = 20
 _INDICATOR_LEVELS = ({"0", "1"}, {"false", "true"})

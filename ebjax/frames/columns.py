@@ -9,13 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from pandas.api import types
 
 from ebjax.errors import DataError, listing
 from ebjax.frames.dates import DATE_LIKE, as_days, day_number, has_time_dtype
-
-Vector = NDArray[Any]
+from ebjax.runtime.machine import Vector
 
 _NUMBER_LIKE = re.compile(r"[-+(\u2212]?\s*[$€£¥]?\s*[-+]?[\d.,'\s]*\d[\d.,'\s]*[%$€£)]?")
 _ZERO_PADDED = re.compile(r"0\d[\d.-]*")

@@ -9,10 +9,10 @@ import re
 
 import numpy as np
 
-from ebjax.core.buffers import threaded
 from ebjax.errors import DataError, listing
 from ebjax.frames.columns import Categories, Vector
 from ebjax.frames.rows import Rows
+from ebjax.runtime.machine import threaded
 
 _FILLER = re.compile(r"-?10{6,}\.0")
 

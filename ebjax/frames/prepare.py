@@ -1,14 +1,14 @@
 """A data frame and a formula, made ready for an estimator."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from ebjax.core.buffers import aligned_empty
 from ebjax.errors import DataError, listing
-from ebjax.estimators.design import Design
 from ebjax.frames.arms import Arms, one_arm, read_arms
 from ebjax.frames.columns import (
     Categories,
@@ -21,9 +21,39 @@ from ebjax.frames.columns import (
 )
 from ebjax.frames.covariates import Encoding, read_columns, read_treatment
 from ebjax.frames.formula import Formula, parse
-from ebjax.frames.layout import Layout, lay_out
 from ebjax.frames.rows import Rows, select_rows
 from ebjax.frames.term import Term, Value, cross, expand, product
+from ebjax.runtime.machine import aligned_empty
+from ebjax.weights.layout import Layout, Written, lay_out
+from ebjax.weights.weigher import Data
+
+
+@dataclass(frozen=True)
+class Regressors:
+    """Terms of the rows in a layout, which are written out for JAX when first needed."""
+
+    terms: list[Term]
+    variables: dict[str, Variable]
+    layout: Layout
+    focal: int
+
+    @cached_property
+    def written(self) -> Written:
+        members = self.layout.blocks[0][self.focal].ravel()
+        columns = [partial(term.values, self.variables) for term in self.terms]
+        return self.layout.write(columns, members[np.arange(5) * len(members) // 8])
+
+    def without(self, covariates: Sequence[str]) -> Vector:
+        """The terms that are left to consider."""
+        return self.written.widen(
+            np.array([set(covariates).isdisjoint(term.covariates) for term in self.terms])
+        )
+
+    def joined(self, other: "Regressors | None") -> "Regressors":
+        names = {term.name for term in self.terms}
+        if other is None or not (further := [term for term in other.terms if term.name not in names]):
+            return self
+        return replace(self, terms=self.terms + further, variables=other.variables | self.variables)
 
 
 @dataclass(frozen=True)
@@ -45,7 +75,7 @@ class Prepared:
         return list(self.rows.covariates)
 
     @property
-    def strata(self) -> Categories | None:
+    def groups(self) -> Categories | None:
         return self.rows.roles.get("by")
 
     @property
@@ -62,8 +92,21 @@ class Prepared:
     @cached_property
     def layout(self) -> Layout:
         return lay_out(
-            self.arms.codes, len(self.arms.levels), None if self.strata is None else self.strata.codes
+            self.arms.codes, len(self.arms.levels), None if self.groups is None else self.groups.codes
         )
+
+    @cached_property
+    def regressors(self) -> Regressors:
+        return Regressors(self.terms, self.variables, self.layout, self.arms.focal or 0)
+
+    @property
+    def written(self) -> Written:
+        return self.regressors.written
+
+    @property
+    def group_index(self) -> pd.Index:
+        assert self.groups is not None
+        return pd.Index(self.groups.levels, name=self.rows.named.get("by", "by"))
 
     def values(self, term: int) -> Vector:
         return self.terms[term].values(self.variables).astype(float, copy=False)
@@ -73,27 +116,21 @@ class Prepared:
         return self.layout.scatter(vector, len(self.rows.data), self.rows.kept)
 
     def cap_factors(self) -> Vector | None:
-        """With strata, a row vector of each arm's mean weight over its mean weight in the row's stratum."""
-        if self.strata is None:
+        """With groups, a row vector of each arm's mean weight over its mean weight in the row's group."""
+        if self.groups is None:
             return None
-        stratum, arm = self.strata.codes, self.arms.codes
-        cell, mass = stratum * len(self.arms.levels) + arm, np.bincount(stratum, self.population)
-        return self.layout.gather(
-            np.bincount(cell)[cell] / np.bincount(arm)[arm] * mass.sum() / mass[stratum]
-        )
+        group, arm = self.groups.codes, self.arms.codes
+        cell, mass = group * len(self.arms.levels) + arm, np.bincount(group, self.population)
+        return self.layout.gather(np.bincount(cell)[cell] / np.bincount(arm)[arm] * mass.sum() / mass[group])
 
-    def design(self) -> Design:
-        layout, roles = self.layout, self.rows.roles
-        members = layout.blocks[0][self.arms.focal or 0].ravel()
-        terms, origin = layout.write_terms(
-            self.terms, self.variables, members[np.arange(5) * len(members) // 8]
-        )
+    def data(self) -> Data:
+        layout, roles, written = self.layout, self.rows.roles, self.written
         sampling = layout.gather(roles["sampling_weights"]) if "sampling_weights" in roles else 1.0
         sampling = np.multiply(sampling, layout.real, out=aligned_empty(len(layout.real)))
         optional = (
             layout.gather(roles[role]) if role in roles else None for role in ("base_weights", "score", "g")
         )
-        return Design(terms, origin, sampling, *optional)
+        return Data(written.terms, written.origin, written.considered, sampling, None, *optional)  # type: ignore[arg-type]
 
 
 def read_rows(
@@ -146,7 +183,7 @@ def _with_dose(prepared: Prepared, dose: Vector) -> Prepared:
 
 
 def _check_groups(prepared: Prepared) -> None:
-    arms, strata, base = prepared.arms, prepared.strata, prepared.rows.roles.get("base_weights")
+    arms, strata, base = prepared.arms, prepared.groups, prepared.rows.roles.get("base_weights")
     if strata is not None:
         size = len(arms.levels)
         counts = np.bincount(strata.codes * size + arms.codes, minlength=size * len(strata.levels)).reshape(
@@ -162,28 +199,26 @@ def _check_groups(prepared: Prepared) -> None:
             raise DataError(f"base_weights is 0 for all {arms.describe(arm)}, so none can be weighted.")
 
 
-def adjustment_terms(prepared: Prepared, adjust: Any, outcomes: list[Any]) -> Vector:
-    """Regressors (p, N) from the right side of a formula, a list of columns, or True for the fit's own."""
-    terms, variables, rows = prepared.terms, prepared.variables, prepared.rows
-    if adjust is not True:
-        right = (
-            adjust.rpartition("~")[2]
-            if isinstance(adjust, str)
-            else " + ".join(f"`{name}`" for name in adjust)
-        )
-        formula = parse(f"`{prepared.arms.name}` ~ {right}", rows.data)
-        if both := set(outcomes) & set(formula.covariates):
-            raise DataError(f"The outcome {listing(both)} cannot be in adjust too.")
-        columns = {
-            name: subset(values, rows.kept)
-            for name, values in read_columns(rows.data, formula.factors).items()
-        }
-        for name in columns.keys() - set(rows.incomplete):
-            require_complete(name, columns[name], "Fill them in, or drop those rows before fitting.")
-        rows.refuse_codes(columns)
-        incomplete = [name for name in rows.incomplete if name in columns]
-        variables, terms = _formula_terms(formula, Encoding(formula.factors), columns, incomplete, len(rows))
-    return np.stack([prepared.layout.gather(term.values(variables)) for term in terms])
+def read_regressors(prepared: Prepared, adjust: Any, outcomes: list[Any]) -> Regressors:
+    """From the right side of a formula, a list of columns, or True for the fit's own."""
+    if adjust is True:
+        return prepared.regressors
+    rows = prepared.rows
+    right = (
+        adjust.rpartition("~")[2] if isinstance(adjust, str) else " + ".join(f"`{name}`" for name in adjust)
+    )
+    formula = parse(f"`{prepared.arms.name}` ~ {right}", rows.data)
+    if both := set(outcomes) & set(formula.covariates):
+        raise DataError(f"The outcome {listing(both)} cannot be in adjust too.")
+    columns = {
+        name: subset(values, rows.kept) for name, values in read_columns(rows.data, formula.factors).items()
+    }
+    for name in columns.keys() - set(rows.incomplete):
+        require_complete(name, columns[name], "Fill them in, or drop those rows before fitting.")
+    rows.refuse_codes(columns)
+    incomplete = [name for name in rows.incomplete if name in columns]
+    variables, terms = _formula_terms(formula, Encoding(formula.factors), columns, incomplete, len(rows))
+    return replace(prepared.regressors, terms=terms, variables=variables)
 
 
 def _formula_terms(

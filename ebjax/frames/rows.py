@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ebjax.core.buffers import threaded
 from ebjax.errors import DataError, check_choice, listing
 from ebjax.frames.columns import (
     Categories,
@@ -23,6 +22,7 @@ from ebjax.frames.columns import (
 )
 from ebjax.frames.dates import holds_days
 from ebjax.frames.missing_codes import as_written, find_codes
+from ebjax.runtime.machine import threaded
 
 MISSING = ("raise", "drop", "indicator")
 _BEFORE_FITTING = "Drop or fill those rows before fitting, so that the weights balance the rows that count."

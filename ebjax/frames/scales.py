@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ebjax.core.buffers import threaded
 from ebjax.errors import DataError, listing
 from ebjax.frames.columns import Vector, is_binary
 from ebjax.frames.prepare import Prepared
+from ebjax.runtime.machine import threaded
 
 
 def moments(values: Vector, shares: Vector, binary: bool) -> tuple[float, float]:

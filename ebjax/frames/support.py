@@ -8,7 +8,7 @@ from ebjax.frames.prepare import Prepared
 
 def outside_support(prepared: Prepared) -> Vector:
     """The target population's rows that fall outside another arm's range of one of the formula's terms."""
-    arms, strata = prepared.arms, prepared.strata
+    arms, strata = prepared.arms, prepared.groups
     stratum = np.zeros(len(arms.codes), np.intp) if strata is None else strata.codes
     usable = prepared.rows.roles.get("base_weights", 1.0) > 0
     outside = np.zeros(len(stratum), bool)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ebjax.core.limits import check_size
 from ebjax.errors import DataError, check_count, listing
 from ebjax.frames.columns import Categories, Variable, Vector, is_binary
+from ebjax.solver.terms import check_size
 
 Variables = Mapping[str, Variable]
 

@@ -1,54 +1,75 @@
-"""The bootstrap: any function of row weights, mapped over random ones."""
+"""The bootstrap: one program refits the weights under drawn row weights, and another measures them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ebjax.estimators.design import Design, Fitted, Weighting
-from ebjax.estimators.estimator import unless_failed
-from ebjax.inference import streams
-
-KINDS = ("bayesian", "multinomial")
-
-
-class Resampling(NamedTuple):
-    seed: Array  # (), uint64
-    units: Array  # (N,), the number of each row's sampling unit: the row itself, or its cluster
-    size: Array  # (), the number of units
+from ebjax.inference.sampling import Sampling
+from ebjax.runtime.batch import Batch
+from ebjax.runtime.machine import Vector
+from ebjax.runtime.programs import Program, Tree
+from ebjax.solver.dual import Status
+from ebjax.statistics.statistic import Measure
+from ebjax.weights.weigher import Data, Fitted, Weigher, Weights, unless_failed
 
 
-def draw_row_weights(kind: str, resampling: Resampling, replicate: Array) -> Array:
-    """A function of the seed, the replicate and each row's unit, and of nothing else."""
-    stream = streams.bits(streams.bits(resampling.seed, jnp.array(0)), replicate)
-    if kind == "bayesian":
-        return streams.exponential(stream, resampling.units).astype(float)
-    draws = jnp.arange(len(resampling.units))
-    picks = ((streams.bits(stream, draws) >> np.uint64(11)) * 2.0**-53 * resampling.size).astype(int)
-    return jnp.zeros(len(draws)).at[picks].add(draws < resampling.size)[resampling.units]
-
-
-@dataclass(frozen=True)
-class Replicate:
-    """One refit. `statistic` takes the design, some data, row weights and the full sample's fit."""
-
-    statistic: Callable[[Design, Any, Array, Fitted], Array]
+class Resample(NamedTuple):
+    weigher: Weigher
+    data: Data
+    start: Fitted
+    sampling: Sampling
     kind: str
+    seed: Array  # (), uint64
 
-    def __call__(self, arguments: tuple[Design, Any, Fitted, Resampling], index: Array) -> Array:
-        design, data, start, resampling = arguments
-        return self.statistic(design, data, draw_row_weights(self.kind, resampling, index), start)
+    def drawn(self, replicate: Array) -> Data:
+        return self.data._replace(row_weights=_draw(self.sampling, self.kind, self.seed, replicate))
+
+
+_draw = Program(Sampling.draw)
+
+
+def refit(resample: Resample, replicate: Array) -> tuple[Weights, Array]:
+    """One replicate's weights and status, by the quick phases alone."""
+    data = resample.drawn(replicate)
+    fitted = resample.weigher.fit(data, resample.start, thorough=False)
+    return resample.weigher.weigh(data, fitted), fitted.status
 
 
 @dataclass(frozen=True)
-class RefittedWeights:
-    """The statistic that is the weights themselves, summing to 1 in each arm."""
+class Replicates:
+    """The work of a batch: `function(shared, weights)` of each replicate, or NaN where it has no weights."""
 
-    method: Weighting
+    function: Callable[[Tree, Weights], Array]
 
-    def __call__(self, design: Design, _data: None, row_weights: Array, start: Fitted) -> Array:
-        fitted = self.method.fit(design, row_weights, start)
-        return unless_failed(fitted, self.method.row_vector(design, row_weights, fitted)[0])
+    def __call__(self, batch: Batch, arguments: tuple[Resample, Tree]) -> Vector:
+        resample, shared = arguments
+        weights, statuses = batch.map(refit, resample, batch.indices)
+        results, statuses = batch.fetch((batch.map(self.function, shared, weights), statuses))
+        results[statuses != Status.CONVERGED] = np.nan
+        # A hard replicate would hold up its whole chunk, so it is refitted alone.
+        for place in np.flatnonzero(statuses == Status.MAX_STEPS):
+            data = resample.drawn(batch.indices[place])
+            results[place] = _measured(
+                self.function, shared, resample.weigher, data, resample.weigher.fit(data)
+            )
+        return results
+
+
+@Program
+def _measured(
+    function: Callable[[Tree, Weights], Array], shared: Tree, weigher: Weigher, data: Data, fitted: Fitted
+) -> Array:
+    return unless_failed(fitted, function(shared, weigher.weigh(data, fitted)))
+
+
+def figures_and_parts(measure: Measure, weights: Weights) -> Array:
+    parts = measure.parts(weights)
+    return jnp.append(measure.figures(parts), parts)
+
+
+def shares_of(_: None, weights: Weights) -> Array:
+    return weights.shares

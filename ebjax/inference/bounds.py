@@ -1,75 +1,190 @@
-"""Bounds under the marginal sensitivity model: each weight may be off by a factor of up to `strength`."""
+"""Bounds under the marginal sensitivity model: hidden confounding moves each row's odds by a bounded factor.
 
-from dataclasses import dataclass
-from functools import partial
+A weight is the part that stands for the row itself, and its odds of being in another arm. Only the odds
+move (Zhao, Small and Bhattacharya 2019).
+"""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ebjax.estimators.design import Design, Fitted, Outcomes, Weighted, normalised
-from ebjax.estimators.estimator import Estimator, unless_failed
-from ebjax.inference.quantile_regression import least_check_loss
+from ebjax.inference import streams
+from ebjax.solver.terms import Terms
+from ebjax.statistics.statistic import Measure
+from ebjax.weights.layout import ByArm, ByGroup
+from ebjax.weights.weigher import Weights, normalised
+
+_MOST_STEPS = 200
+_SHORT_OF_THE_WALL = 0.9995
 
 
-def largest_mean(y: Array, weights: Array, strength: Array) -> Array:
-    """The bound of Zhao, Small and Bhattacharya (2019), in which the weights are only renormalised.
-
-    It inflates the rows above itself and deflates the rest. Repeating that from the mean reaches it
-    exactly in a few passes, with no sort.
-    """
-
-    def raise_level(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        level = state[0]
-        mass = weights * jnp.where(y > level, strength, 1 / strength)
-        return jnp.maximum(level, jnp.sum(mass * y) / jnp.sum(mass)), level
-
-    return lax.while_loop(lambda state: state[0] > state[1], raise_level, (weights @ y, jnp.array(-jnp.inf)))[
-        0
-    ]
+class Confounding(NamedTuple):
+    measure: Measure  # of one figure
+    terms: ByArm | ByGroup
+    movable: Array  # (N,), False in the arm that is the target population
+    strengths: Array
+    starts: int  # of the search. One is enough for a mean
 
 
-def largest_balanced_mean(terms: Array, y: Array, weights: Array, strength: Array) -> Array:
-    """The sharp bound of Dorn and Guo (2023), in which the weights must keep the means of `terms`."""
-    mean = weights @ y
-    loss = least_check_loss(terms, y - mean, weights, strength / (1 + strength))
-    return mean + (strength - 1 / strength) * loss
+def bounds(model: Confounding, weights: Weights) -> Array:
+    """The lowest and highest figure (strengths, 2), with the weights only renormalised."""
 
+    def extreme(case: tuple[Array, Array, Array]) -> Array:
+        strength, sign, start = case
 
-@dataclass(frozen=True)
-class Bounds:
-    """The lowest and highest effect (strengths, 2), for an estimator of one contrast of one outcome."""
+        def figure(raw: Array) -> Array:
+            shares = model.terms.rowwise(_with_totals_of, (raw, weights.shares))
+            return sign * model.measure(weights._replace(shares=shares))[0]
 
-    estimator: Estimator
-    sharp: bool
-
-    def __call__(
-        self, design: Design, data: tuple[Outcomes, Array], row_weights: Array, start: Fitted
-    ) -> Array:
-        return self.at(design, data, row_weights, self.estimator.method.fit(design, row_weights, start))
-
-    def at(self, design: Design, data: tuple[Outcomes, Array], row_weights: Array, fitted: Fitted) -> Array:
-        outcomes, strengths = data
-        summary = partial(self._extreme_means, strengths=strengths)
-        extremes = self.estimator.method.summarise(summary, design, outcomes, row_weights, fitted)
-        signs = jnp.array(self.estimator.contrasts[0], float)[:, None, None]
-        linked = self.estimator.link(
-            extremes if self.estimator.scale == "difference" else jnp.maximum(extremes, 0)
+        low, high = _range(model, weights, strength)
+        coin = streams.uniform(streams.bits(jnp.uint64(0), start), jnp.arange(len(low))) < 0.5
+        first = (
+            weights.shares
+            if model.starts == 1
+            else jnp.where(start == 0, weights.shares, jnp.where(coin, low, high))
         )
-        worst = jnp.where(signs > 0, linked, -linked[..., ::-1])
-        return unless_failed(fitted, jnp.sum(jnp.where(signs != 0, worst, 0.0), axis=0))
+        return _climb(jax.value_and_grad(figure), first, low, high)
 
-    def _extreme_means(
-        self, design: Design, outcomes: Outcomes, weighted: Weighted, strengths: Array
-    ) -> Array:
-        """Each arm's lowest and highest mean, (arms, strengths, 2). The focal arm's is observed."""
-        cases = jnp.repeat(strengths, 2), jnp.tile(jnp.array([-1.0, 1.0]), len(strengths))
+    signs = jnp.array([-1.0, 1.0])
+    cases = jnp.meshgrid(model.strengths, signs, jnp.arange(model.starts), indexing="ij")
+    found = lax.map(extreme, tuple(axis.ravel() for axis in cases))
+    return signs * jnp.nanmax(found.reshape(cases[0].shape), axis=-1)
 
-        def of_arm(arm: int, terms: Array, y: Array, weights: Array) -> Array:
-            if arm == self.estimator.method.focal or self.estimator.contrasts[0][arm] == 0:
-                return jnp.full((len(strengths), 2), weights @ y)
-            largest = partial(largest_balanced_mean, terms) if self.sharp else largest_mean
-            shares = normalised(weights)
-            return lax.map(lambda case: case[1] * largest(case[1] * y, shares, case[0]), cases).reshape(-1, 2)
 
-        ys = design.split(outcomes.values[0])
-        return jnp.stack(list(map(of_arm, range(len(ys)), design.terms, ys, weighted.weights)))
+def _range(model: Confounding, weights: Weights, strength: Array) -> tuple[Array, Array]:
+    own = normalised(weights.population) if weights.own is None else weights.own
+    odds = jnp.where(model.movable & (weights.shares > 0), weights.shares - own, 0.0)  # may be negative
+    up, down = weights.shares + odds * (strength - 1), weights.shares + odds * (1 / strength - 1)
+    return jnp.maximum(jnp.minimum(up, down), 0.0), jnp.maximum(up, down)
+
+
+def _with_totals_of(terms: ByArm, rows: tuple[Array, Array], _: None) -> Array:
+    pairs = zip(*map(terms.split, rows), strict=True)
+    return jnp.concatenate(
+        [raw * (jnp.sum(shares) / jnp.maximum(jnp.sum(raw), 1e-300)) for raw, shares in pairs]
+    )
+
+
+def _climb(function: Callable[[Array], tuple[Array, Array]], first: Array, low: Array, high: Array) -> Array:
+    """Move toward the corner that the gradient points to, until that gains nothing. For a mean this is exact."""
+
+    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        at, best, corner, size, steps = state
+        trial = at + size * (corner - at)
+        value, slopes = function(trial)
+        gained = (value > best + 1e-15 * jnp.abs(value)) | (steps == 0)
+        ahead = jnp.where(slopes > 0, high, low)
+        size = jnp.where(gained, 1.0 * (slopes @ (ahead - trial) > 1e-13 * jnp.abs(value)), size / 4)
+        return (
+            jnp.where(gained, trial, at),
+            jnp.where(gained, value, best),
+            jnp.where(gained, ahead, corner),
+            size,
+            steps + 1,
+        )
+
+    start = first, jnp.array(-jnp.inf, float), first, jnp.ones(()), jnp.array(0)
+    return lax.while_loop(lambda state: (state[3] > 1e-3) & (state[4] < _MOST_STEPS), step, start)[1]
+
+
+def sharp_bounds(model: Confounding, weights: Weights) -> Array:
+    """Dorn and Guo's (2023) bounds on a contrast of means, in which the weights must keep the terms' means."""
+    measure, signs = model.measure, model.measure.contrasts[0]
+
+    def extreme(case: tuple[Array, Array]) -> Array:
+        strength, side = case
+
+        def gains(terms: ByArm, rows: tuple[Array, ...], _: None) -> Array:
+            arms = zip(signs, terms.blocks, *map(terms.split, rows), strict=True)
+            return jnp.stack(
+                [sign * side * _largest_gain(block, sign * side * y, *rest) for sign, block, y, *rest in arms]
+            )
+
+        rows = measure.columns[0], weights.shares, *_range(model, weights, strength)
+        parts = measure.parts(weights) + jnp.sum(model.terms.each(gains, rows), axis=0)[:, None]
+        return measure.figures(parts if measure.scale == "difference" else jnp.maximum(parts, 0.0))[0]
+
+    cases = jnp.repeat(model.strengths, 2), jnp.tile(jnp.array([-1.0, 1.0]), len(model.strengths))
+    return lax.map(extreme, cases).reshape(-1, 2)
+
+
+def _largest_gain(terms: Terms, y: Array, shares: Array, low: Array, high: Array) -> Array:
+    spans = high - low
+    quantiles = jnp.where(spans > 0, jnp.clip((high - shares) / spans, 1e-12, 1 - 1e-12), 0.5)
+    loss = _least_check_loss(terms, y - y @ normalised(spans), normalised(spans), quantiles)
+    return jnp.where(jnp.sum(spans) > 0, jnp.sum(spans) * loss, 0.0)
+
+
+class _Point(NamedTuple):
+    """One entry a row. All but the residuals stay positive."""
+
+    share: Array
+    room: Array  # 1 - share, kept apart for its precision near 0
+    below: Array  # the residual is above - below
+    above: Array
+    residuals: Array
+
+    def gap(self, weights: Array) -> Array:
+        return weights @ (self.share * self.below + self.room * self.above)
+
+    def advanced(self, move: "_Point") -> "_Point":
+        """As far along `move` as stays inside, with separate steps for the shares and the residuals."""
+
+        def step(pair: slice) -> Array:
+            first, second = (-change / value for change, value in zip(move[pair], self[pair], strict=True))
+            return 1 / jnp.maximum(1.0, jnp.max(jnp.maximum(first, second)) / _SHORT_OF_THE_WALL)
+
+        sizes = [step(slice(0, 2))] * 2 + [step(slice(2, 4))] * 3
+        return _Point(*(value + size * change for value, size, change in zip(self, sizes, move, strict=True)))
+
+
+def _least_check_loss(terms: Terms, y: Array, weights: Array, quantile: Array) -> Array:
+    """The loss of a weighted quantile regression, by Mehrotra's interior-point method.
+
+    It is the dual of the linear program that the sharp bounds solve. Any residuals bound that from above,
+    so stopping early could only widen them. `y` has mean zero, and the `weights` sum to 1.
+    """
+    basis = terms.basis(weights)
+
+    def loss(residuals: Array) -> Array:
+        return weights @ (residuals * (quantile - (residuals < 0)))
+
+    def improve(state: tuple[_Point, Array, Array]) -> tuple[_Point, Array, Array]:
+        at, best, steps = state
+        ease = 1 / (at.below / at.share + at.above / at.room)
+        mass = weights * ease
+        mean, gram = terms.moments(mass)
+        whitening = gram.factorised(basis.kept)
+
+        def newton_move(aim_below: Array | float, aim_above: Array | float) -> _Point:
+            pull = at.residuals + aim_below / at.share - aim_above / at.room
+            moment = mass * pull + weights * (at.share - (1 - quantile))
+            slopes = whitening.solve(terms.sums(moment) - mean * jnp.sum(moment))
+            fitted = terms.scores(slopes) - slopes @ mean + jnp.sum(moment) / jnp.sum(mass)
+            share = ease * (pull - fitted)
+            below = (aim_below - at.below * share) / at.share - at.below
+            return _Point(share, -share, below, (aim_above + at.above * share) / at.room - at.above, -fitted)
+
+        predicted, gap = newton_move(0.0, 0.0), at.gap(weights)
+        aim = (at.advanced(predicted).gap(weights) / gap) ** 3 * gap / 2
+        at = at.advanced(
+            newton_move(aim - predicted.share * predicted.below, aim - predicted.room * predicted.above)
+        )
+        return at, jnp.fmin(best, loss(at.residuals)), steps + 1
+
+    slopes = basis.solve(terms.sums(weights * y))
+    residuals = jnp.where(weights > 0, y - terms.scores(slopes) + slopes @ terms.sums(weights), 0.0)
+    slack = weights @ jnp.abs(residuals)
+    below, above = jnp.maximum(-residuals, 0) + slack, jnp.maximum(residuals, 0) + slack
+    start = (
+        _Point(1 - quantile, quantile, below, above, residuals),
+        loss(residuals),
+        jnp.array(0),
+    )
+    enough = 1e-10 * weights @ ((1 - quantile) * jnp.abs(y))
+    return lax.while_loop(
+        lambda state: (state[0].gap(weights) > enough) & (state[2] < _MOST_STEPS), improve, start
+    )[1]

@@ -1,13 +1,18 @@
 """What all plots share. matplotlib is imported only when one is drawn."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+else:
+    Axes = Any
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#7f8794"
 COLOURS = (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 MOST_LABELS = 40
 
 
-def styled(ax: Any, x: object, y: object = "", height: float = 4.2) -> Any:
+def styled(ax: Axes | None, x: object, y: object = "", height: float = 4.2) -> Axes:
     """`ax`, or new axes, labelled."""
     if ax is None:
         import matplotlib.pyplot as plt
@@ -27,7 +32,7 @@ def list_height(items: int) -> float:
     return max(2.5, 1.2 + 0.22 * min(items, MOST_LABELS))
 
 
-def label_rows(ax: Any, labels: Any) -> None:
+def label_rows(ax: Axes, labels: Any) -> None:
     """One label per unit of the y axis, from the top down."""
     ax.set_yticks(range(len(labels)), [plain(label) for label in labels])
     ax.set_ylim(len(labels) - 0.5, -0.5)

@@ -7,12 +7,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ebjax.report.axes import BLUE, COLOURS, GREY, MOST_LABELS, ORANGE, label_rows, list_height, plain, styled
+from ebjax.report.axes import (
+    BLUE,
+    COLOURS,
+    GREY,
+    MOST_LABELS,
+    ORANGE,
+    Axes,
+    label_rows,
+    list_height,
+    plain,
+    styled,
+)
 
 Weighted = tuple[Any, Any]  # values and their weights
 
 
-def love(before: pd.Series, after: pd.Series, measure: str, ax: Any) -> Any:
+def love(before: pd.Series, after: pd.Series, measure: str, ax: Axes | None) -> Axes:
     order = np.argsort(-before.abs().to_numpy(), kind="stable")[:MOST_LABELS]
     ax = styled(ax, measure, height=list_height(len(before)))
     ax.axvspan(-0.1, 0.1, color=GREY, alpha=0.12, linewidth=0)
@@ -26,7 +37,7 @@ def love(before: pd.Series, after: pd.Series, measure: str, ax: Any) -> Any:
     return ax
 
 
-def weight_distribution(weights: Mapping[str, Any], ax: Any) -> Any:
+def weight_distribution(weights: Mapping[str, Any], ax: Axes | None) -> Axes:
     from matplotlib.ticker import FuncFormatter, NullFormatter
 
     ax = styled(ax, "weight, as a multiple of the group's mean", "rows")
@@ -46,7 +57,7 @@ def weight_distribution(weights: Mapping[str, Any], ax: Any) -> Any:
     return ax
 
 
-def distributions(name: str, groups: Mapping[str, Weighted], levels: Any, ax: Any) -> Any:
+def distributions(name: str, groups: Mapping[str, Weighted], levels: Any, ax: Axes | None) -> Axes:
     """Bars of shares if there are `levels`, else cumulative distributions. Unweighted groups are faint."""
     ax = styled(ax, name, "cumulative share" if levels is None else "share")
     colours = cycle(COLOURS)
@@ -71,7 +82,7 @@ def distributions(name: str, groups: Mapping[str, Weighted], levels: Any, ax: An
     return ax
 
 
-def frontier(table: pd.DataFrame, outcome: str, ax: Any) -> Any:
+def frontier(table: pd.DataFrame, outcome: str, ax: Axes | None) -> Axes:
     ax = styled(ax, "largest imbalance left", f"effect on {outcome}")
     feasible = table.dropna(subset="estimate")
     ax.fill_between(

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ebjax.report.axes import BLUE, COLOURS, GREY, ORANGE, label_rows, list_height, plain, styled
+from ebjax.report.axes import BLUE, COLOURS, GREY, ORANGE, Axes, label_rows, list_height, plain, styled
 
 
-def replicates(estimates: Any, estimate: float, interval: tuple[float, float], label: str, ax: Any) -> Any:
+def replicates(
+    estimates: Any, estimate: float, interval: tuple[float, float], label: str, ax: Axes | None
+) -> Axes:
     ax = styled(ax, label, "replicates")
     ax.hist(estimates[np.isfinite(estimates)], 50, color=BLUE, alpha=0.6)
     ax.axvline(estimate, color="black", label="estimate")
@@ -18,7 +20,7 @@ def replicates(estimates: Any, estimate: float, interval: tuple[float, float], l
     return ax
 
 
-def bounds(table: pd.DataFrame, null: float, label: str, ax: Any) -> Any:
+def bounds(table: pd.DataFrame, null: float, label: str, ax: Axes | None) -> Axes:
     ax = styled(ax, "strength of hidden confounding (factor on the odds)", label)
     ax.fill_between(table.index, table.low, table.high, color=BLUE, alpha=0.2, linewidth=0, label="bounds")
     if "sharp_low" in table:
@@ -40,12 +42,12 @@ def bounds(table: pd.DataFrame, null: float, label: str, ax: Any) -> Any:
     return ax
 
 
-def contour(axis: Any, adjusted: Any, benchmarks: pd.DataFrame, ax: Any) -> Any:
+def contour(axis: Any, adjusted: Any, null: float, benchmarks: pd.DataFrame, ax: Axes | None) -> Axes:
     ax = styled(ax, "confounder's partial R² with treatment", "confounder's partial R² with the outcome")
     ax.clabel(ax.contour(axis, axis, adjusted, 8, colors=GREY, linewidths=0.7, linestyles="-"), fontsize=8)
-    if adjusted.min() < 0 < adjusted.max():
+    if adjusted.min() < null < adjusted.max():
         ax.clabel(
-            ax.contour(axis, axis, adjusted, [0], colors=ORANGE, linewidths=2), fmt="no effect", fontsize=9
+            ax.contour(axis, axis, adjusted, [null], colors=ORANGE, linewidths=2), fmt="no effect", fontsize=9
         )
     strongest = benchmarks.loc[(benchmarks.treatment_r2 * benchmarks.outcome_r2).nlargest(5).index]
     for (name, row), colour, marker in zip(strongest.iterrows(), cycle(COLOURS), "osD^v"):
@@ -57,7 +59,7 @@ def contour(axis: Any, adjusted: Any, benchmarks: pd.DataFrame, ax: Any) -> Any:
     return ax
 
 
-def influential_rows(influence: pd.Series, most: int, ax: Any) -> Any:
+def influential_rows(influence: pd.Series, most: int, ax: Axes | None) -> Axes:
     largest = influence.iloc[np.argsort(-influence.abs().to_numpy())[:most]]
     ax = styled(ax, "influence: about how far the estimate falls without the row", "row", list_height(most))
     ax.barh(range(len(largest)), largest, color=np.where(largest > 0, BLUE, ORANGE))
@@ -66,7 +68,9 @@ def influential_rows(influence: pd.Series, most: int, ax: Any) -> Any:
     return ax
 
 
-def study(values: pd.DataFrame, errors: pd.DataFrame, measure: str, reference: float | None, ax: Any) -> Any:
+def study(
+    values: pd.DataFrame, errors: pd.DataFrame, measure: str, reference: float | None, ax: Axes | None
+) -> Axes:
     """A row for each cell and outcome and a colour for each estimator, with 95% Monte Carlo intervals."""
     ax = styled(ax, measure, height=max(3.0, 1.5 + len(values) * (0.2 + 0.06 * values.shape[1])))
     for place, (name, colour, marker) in enumerate(zip(values, cycle(COLOURS), cycle("osD^v"))):

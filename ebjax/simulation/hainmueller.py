@@ -11,9 +11,10 @@ import numpy as np
 from jax import Array, lax
 
 from ebjax.errors import DataError, check_choice, check_count
-from ebjax.estimators.sample import Sample, SampleEstimator, entropy, matching, propensity, regression
 from ebjax.inference import streams
 from ebjax.simulation.engine import chosen, simulate
+from ebjax.simulation.estimators import Estimator, entropy, matching, propensity, regression
+from ebjax.simulation.sample import Sample
 from ebjax.simulation.study import Study
 
 # The columns of x are X1 to X6, then X1^2, X2^2, X4^2, X5^2 and X1 X3.
@@ -69,14 +70,14 @@ def draw(key: Array, design: Array, n: int, ratio: int) -> Sample:
     return Sample(x, np.arange(n) >= controls, outcomes)
 
 
-def _estimators(variance: str) -> dict[str, SampleEstimator]:
+def _estimators(variance: str) -> dict[str, Estimator]:
     return {
         "RAW": regression(variance=variance),
         "MD": matching(columns=_SIX, distance="diagonal"),
         **{f"PSM{i}": matching(model="probit", columns=columns) for i, columns in _SCORES.items()},
         **{
             f"PSMD{i}": matching(
-                model="probit", columns=columns, distance="mahalanobis", distance_columns=_SIX
+                model="probit", columns=columns, distance="mahalanobis", distance_columns=columns
             )
             for i, columns in _SCORES.items()
         },

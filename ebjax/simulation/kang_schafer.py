@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ebjax.estimators.sample import Sample, entropy, matching, propensity, regression
 from ebjax.simulation.engine import chosen, simulate
+from ebjax.simulation.estimators import entropy, matching, propensity, regression
+from ebjax.simulation.sample import Sample
 from ebjax.simulation.study import Study
 
 

@@ -1,9 +1,9 @@
-"""One replicate of a study: a draw, and every estimator's answer on it."""
+"""The user's side of a study: the draw, and their own estimators, as one function of a replicate's number."""
 
-import hashlib
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
-from functools import partial
+import functools
+import inspect
+from collections.abc import Callable, Collection, Hashable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -12,182 +12,208 @@ import numpy as np
 from jax import Array
 
 from ebjax.errors import DataError
-from ebjax.estimators.estimator import unless_failed
-from ebjax.estimators.sample import Estimate, Sample, SampleEstimator, by_arm
-from ebjax.inference.influence import Units, analyse
+from ebjax.runtime.machine import Vector
+from ebjax.runtime.programs import Code, call, is_ours
+from ebjax.simulation.cells import true_effect
+from ebjax.simulation.estimators import Estimator
+from ebjax.simulation.sample import Arranged, Estimate, Sample, SampleSource, check_sample
+from ebjax.statistics.statistic import Measure
 
 GRADIENT = "asymptotic, from the gradient"
 OWN = "the estimator's own"
+Values = tuple[Vector, dict[str, Vector]]  # a cell's key, and those of its values that are traced
 
 
-_built_in_trials: dict[Hashable, Any] = {}  # our own code cannot change, so it is traced once
+def named(function: Callable[..., Any], available: Collection[str], positional: int) -> list[str]:
+    """The keywords that a function takes, after its first few arguments."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return []
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return list(available)
+    return [parameter.name for parameter in parameters[positional:] if parameter.name in available]
 
 
-class Entry(NamedTuple):
-    estimator: Callable[..., Any]
-    variance: str  # how its standard error is found, or why there is none
+class Drawn(NamedTuple):
+    sample: Arranged
+    columns: list[tuple[Array, ...]]  # of each distinct statistic
+    answers: list[Array]  # of each of the user's estimators, (outcomes, 4): the fields of `Estimate`
+    truth: Array | None  # for each estimator and outcome
 
 
-@dataclass(frozen=True)
-class Source:
-    """The user's `draw`, with the part of a cell that fixes shapes."""
+class Notes(NamedTuple):
+    """What tracing a trial shows."""
 
-    draw: Callable[..., Sample]
-    static: tuple[tuple[str, Hashable], ...]
-
-    def __call__(self, arguments: tuple[Array, Mapping[str, Array]], index: Array) -> Sample:
-        key_data, traced = arguments
-        key = jax.random.fold_in(jax.random.wrap_key_data(key_data, impl="threefry2x32"), index)
-        sample = self.draw(key, **dict(self.static), **traced)
-        if not isinstance(sample, Sample):
-            raise DataError(f"draw must return an ebjax.Sample(x, treated, y), not {type(sample).__name__}.")
-        shapes = {
-            name: np.shape(values) for name, values in {"treated": sample.treated, **sample.outcomes}.items()
-        }
-        if np.ndim(sample.x) != 2 or set(shapes.values()) != {np.shape(sample.x)[:1]}:
-            raise DataError(
-                f"A Sample needs x of shape (n, k) and the rest (n,), not x {np.shape(sample.x)}, {shapes}."
-            )
-        if sample.treated.dtype != bool:
-            raise DataError(
-                f"A Sample's treated must be boolean, not {sample.treated.dtype}. Use treated == 1."
-            )
-        return sample
+    rows: Vector  # of its layout, like the arms
+    arms: Vector
+    width: int  # of x
+    used: list[int]  # its columns that are arranged
+    measures: dict[str, tuple[Measure, int]]  # for our estimators: without columns, and where those are
+    outcomes: list[tuple[str, str]]  # each estimator, with each of its outcomes
+    has_truth: bool
 
 
 @dataclass(frozen=True)
 class Trial:
-    """Gives an array (estimators, outcomes, 3) of estimate, standard error and degrees of freedom."""
+    draw: Callable[..., Sample]
+    static: tuple[tuple[str, Hashable], ...]  # the part of a cell that fixes shapes
+    estimators: tuple[tuple[str, Callable[..., Any]], ...]
+    variances: tuple[str, ...] = ()  # for each of the user's estimators: where its standard error comes from
 
-    source: Source
-    entries: tuple[Entry, ...]
-    program: str  # a digest of the user's code as traced, which a global variable may have changed
+    @property
+    def theirs(self) -> list[tuple[str, Callable[..., Any]]]:
+        return [(name, one) for name, one in self.estimators if not isinstance(one, Estimator)]
 
-    def __call__(self, arguments: Any, index: Array) -> Array:
-        sample = self.source(arguments, index)
-        return jnp.stack([_answer(entry, sample) for entry in self.entries])
+    def sample(self, values: Values, index: Array) -> tuple[Sample, dict[str, Any]]:
+        """And the keywords that an estimator may ask for."""
+        key = jax.random.fold_in(jax.random.wrap_key_data(values[0], impl="threefry2x32"), index)
+        cell = dict(self.static) | values[1]
+        sample = check_sample(self.draw(key, **{name: cell[name] for name in named(self.draw, cell, 1)}))
+        return sample, cell | {"key": jax.random.fold_in(key, 2**31 - 1)}
+
+    def __call__(self, values: Values, index: Array) -> Drawn:
+        return self.run(values, index)[0]
+
+    def run(self, values: Values, index: Array) -> tuple[Drawn, Notes]:
+        sample, keywords = self.sample(values, index)
+        source, width = SampleSource.of(sample), np.shape(sample.x)[1]
+        ours = {name: one for name, one in self.estimators if isinstance(one, Estimator)}
+        used = list(dict.fromkeys(column for one in ours.values() for column in one.used(width)))
+        bound = {name: one.bind(source) for name, one in ours.items()}
+        columns = {one.statistic: bound[name][1].columns for name, one in ours.items()}
+        measures = {
+            name: (replace(bound[name][0], columns=()), list(columns).index(one.statistic))
+            for name, one in ours.items()
+        }
+        outcomes = [
+            (name, str(label))
+            for name, _ in self.estimators
+            for label in (bound[name][1].labels if name in ours else sample.outcomes)
+        ]
+        answers = [
+            jnp.stack(
+                [
+                    _answer(_given(one, keywords), variance, sample._replace(y=y))
+                    for y in sample.outcomes.values()
+                ]
+            )
+            for (_, one), variance in zip(self.theirs, self.variances, strict=True)
+        ]
+        truth = (
+            None
+            if sample.truth is None
+            else jnp.array([true_effect(sample.truth, *pair) for pair in outcomes], float)
+        )
+        notes = Notes(
+            source.layout.rows, source.layout.arms, width, used, measures, outcomes, truth is not None
+        )
+        return Drawn(source.arranged(used), list(columns.values()), answers, truth), notes
 
 
-def _answer(entry: Entry, sample: Sample) -> Array:
-    if isinstance(entry.estimator, SampleEstimator):
-        return _ours(entry.estimator, sample)
-    return jnp.stack([_theirs(entry, sample._replace(y=y)) for y in sample.outcomes.values()])
+def _given(estimator: Callable[..., Any], keywords: Mapping[str, Any]) -> Callable[[Sample, Array], Any]:
+    return functools.partial(estimator, **{name: keywords[name] for name in named(estimator, keywords, 2)})
 
 
-def _ours(ours: SampleEstimator, sample: Sample) -> Array:
-    design, outcomes = ours.arrange(sample)
-    method = ours.estimator.method
-    fitted = method.fit(design, jnp.ones_like(design.sampling))
-    arms = np.repeat([0, 1], [block.shape[1] for block in design.terms])
-    clusters = (
-        None
-        if sample.cluster is None or not method.smooth
-        else by_arm(sample, jnp.asarray(sample.cluster, int))
-    )
-    units = Units.of(method, design, fitted, arms, clusters)  # type: ignore[arg-type]
-    analysis = analyse(ours.estimator, design, outcomes, fitted, units, len(sample.treated))
-    corrected = ours.variance != "asymptotic"
-    se = jnp.sqrt(jnp.diag(analysis.corrected if corrected else analysis.asymptotic))
-    if sample.cluster is not None:
-        se = jnp.where(method.smooth & _numbered_well(sample), se, jnp.nan)
-    freedom = jnp.full_like(se, analysis.freedom[0] if corrected else jnp.inf)
-    return unless_failed(fitted, jnp.stack([analysis.effects[0], se, freedom], axis=1))
-
-
-def _numbered_well(sample: Sample) -> Array:
-    return jnp.all((sample.cluster >= 0) & (sample.cluster < len(sample.treated)))
-
-
-def _theirs(entry: Entry, sample: Sample) -> Array:
+def _answer(estimator: Callable[[Sample, Array], Any], variance: str, sample: Sample) -> Array:
     ones = jnp.ones(len(sample.treated))
-    if entry.variance == OWN:
-        return jnp.array([*entry.estimator(sample, ones), jnp.inf], float)
-    if entry.variance != GRADIENT:
-        return jnp.array([entry.estimator(sample, ones), jnp.nan, jnp.inf], float)
-    value, influence = jax.value_and_grad(lambda weights: entry.estimator(sample, weights))(ones)
-    if sample.cluster is None:
-        return jnp.array([value, jnp.sqrt(influence @ influence), jnp.inf], float)
-    totals, sizes = (jax.ops.segment_sum(part, sample.cluster, len(ones)) for part in (influence, ones))
-    clusters = jnp.sum(sizes > 0)
-    se = jnp.where(_numbered_well(sample), jnp.sqrt(totals @ totals * clusters / (clusters - 1)), jnp.nan)
-    return jnp.array([value, se, jnp.inf], float)
+    if variance == OWN:
+        return jnp.array([jnp.nan if part is None else part for part in estimator(sample, ones)], float)
+    if variance != GRADIENT:
+        return jnp.array([estimator(sample, ones), jnp.nan, jnp.nan, jnp.nan], float)
+    value, influence = jax.value_and_grad(lambda weights: estimator(sample, weights))(ones)
+    if sample.cluster is not None:
+        totals, sizes = (jax.ops.segment_sum(part, sample.cluster, len(ones)) for part in (influence, ones))
+        clusters = jnp.where(jnp.sum(sizes) == len(ones), jnp.sum(sizes > 0), jnp.nan)  # else badly numbered
+        influence = totals * jnp.sqrt(clusters / (clusters - 1))
+    return jnp.array([value, jnp.sqrt(influence @ influence), jnp.nan, jnp.nan], float)
 
 
-def enter(name: str, estimator: Callable[..., Any], source: Source, arguments: Any) -> Entry:
-    """Decide where an estimator's standard error comes from, by trying it on the first draws."""
-    if isinstance(estimator, SampleEstimator):
-        return Entry(estimator, estimator.variance)
+def _variance(name: str, estimator: Callable[..., Any], trial: Trial, values: Values) -> str:
+    """Decide where the standard error of a user's estimator comes from, by trying it on the first draws."""
 
-    def single(index: Array) -> tuple[Sample, Array]:
-        sample = source(arguments, index)
-        return sample._replace(y=next(iter(sample.outcomes.values()))), jnp.ones(len(sample.treated))
+    def single(index: Array) -> tuple[Callable[[Sample, Array], Any], Sample, Array]:
+        sample, keywords = trial.sample(values, index)
+        sample = sample._replace(y=next(iter(sample.outcomes.values())), truth=None)
+        return _given(estimator, keywords), sample, jnp.ones(len(sample.treated))
 
-    result = jax.eval_shape(lambda: estimator(*single(jnp.array(0))))
-    parts = result if isinstance(result, Estimate) else [result]
-    if any(getattr(part, "shape", None) != () for part in parts):
+    def first() -> Any:
+        function, sample, ones = single(jnp.array(0))
+        return function(sample, ones)
+
+    result = jax.eval_shape(first)
+    if any(
+        getattr(part, "shape", None) != ()
+        for part in (jax.tree.leaves(result) if isinstance(result, Estimate) else [result])
+    ):
         raise DataError(
             f"The estimator {name!r} gets one outcome at a time, and must return a number or an Estimate."
         )
     if isinstance(result, Estimate):
-        return Entry(estimator, OWN)
+        return OWN
 
     def evidence(index: Array) -> tuple[Array, ...]:
-        sample, ones = single(index)
-        value, gradient = jax.value_and_grad(lambda weights: estimator(sample, weights))(ones)
+        function, sample, ones = single(index)
+        value, gradient = jax.value_and_grad(lambda weights: function(sample, weights))(ones)
         twice = np.arange(0, len(ones), 3)
         doubled = jax.tree.map(lambda part: part[np.append(np.arange(len(ones)), twice)], sample)
-        weighted = estimator(sample, ones.at[twice].set(2.0))
+        weighted = function(sample, ones.at[twice].set(2.0))
         return (
             value,
             jnp.max(jnp.abs(gradient)),
             weighted,
-            estimator(doubled, jnp.ones(len(ones) + len(twice))),
+            function(doubled, jnp.ones(len(ones) + len(twice))),
         )
 
     try:
-        value, steepest, weighted, doubled = jax.device_get(jax.jit(jax.vmap(evidence))(jnp.arange(8)))
-    except (TypeError, ValueError, NotImplementedError) as error:
-        return Entry(
-            estimator, f"none: it cannot be differentiated in the row weights ({str(error).splitlines()[0]})"
+        indices = np.arange(8)
+        value, steepest, weighted, doubled = call(
+            Code.users(jax.vmap(evidence), jax.vmap(evidence), indices), indices
         )
+    except (TypeError, ValueError, NotImplementedError) as error:
+        return f"none: it cannot be differentiated in the row weights ({str(error).splitlines()[0]})"
     tried = np.isfinite(value + weighted + doubled)
     if not np.all(steepest[tried] > 0) or not tried.any():
-        return Entry(estimator, "none: its gradient in the row weights is zero or undefined")
+        return "none: its gradient in the row weights is zero or undefined"
     if not np.allclose(weighted[tried], doubled[tried], 1e-6, 1e-3 * steepest[tried].min()):
-        return Entry(estimator, "none: a row weight of 2 does not equal a doubled row")
-    return Entry(estimator, GRADIENT)
+        return "none: a row weight of 2 does not equal a doubled row"
+    return GRADIENT
 
 
-def inspect(
-    source: Source, entries: tuple[Entry, ...], arguments: Any
-) -> tuple[Trial, list[str], tuple[int, ...]]:
-    """The trial, its outcomes' names and the shape of x, from a trace of the user's code."""
-    seen: dict[str, Any] = {}
-
-    def users_code(arguments: Any, index: Array) -> Any:
-        sample = source(arguments, index)
-        seen.update(outcomes=list(sample.outcomes), shape=np.shape(sample.x))
-        theirs = [entry for entry in entries if not isinstance(entry.estimator, SampleEstimator)]
-        return sample, [_answer(entry, sample) for entry in theirs]
-
-    def digest() -> str:
-        traced = jax.make_jaxpr(partial(users_code))(arguments, np.int64(0))  # a new function is traced anew
-        hashed = hashlib.sha256(str(traced).encode())
-        for constant in traced.consts:
-            is_key = jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)
-            hashed.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
-        return hashed.hexdigest()
-
-    built_in = str(getattr(source.draw, "__module__", "")).startswith("ebjax.")
-    if built_in and (source, entries) in _built_in_trials:
-        return _built_in_trials[source, entries]
-    program = digest()
-    if not built_in and program != digest():
+def identify(trial: Trial, values: Values) -> tuple[Code, Notes]:
+    """The trial as code that programs can be kept by, and what it gives."""
+    try:
+        if is_ours(trial.draw) and all(
+            isinstance(one, Estimator) and one.statistic is None for _, one in trial.estimators
+        ):
+            return _identify_ours(trial, tuple((name, value.dtype) for name, value in values[1].items()))
+        trial = replace(
+            trial, variances=tuple(_variance(name, one, trial, values) for name, one in trial.theirs)
+        )
+        notes = _notes(trial, values)
+        code, again = (Code.users(trial, trial, values, np.int64(0)) for _ in range(2))
+    except (TypeError, jax.errors.JAXIndexError) as error:
+        raise DataError(
+            f"Cannot trace the study with JAX: {str(error).splitlines()[0]} Check that draw takes a key and "
+            "the grid's names; that sizes in the grid are integers; that the code uses jax.numpy, not NumPy; "
+            "and that our estimators are called, as in ebjax.estimators.entropy()."
+        ) from error
+    if code != again and not code.calls_python:
         raise DataError(
             "draw or an estimator changes from call to call, as it does with np.random. Code is traced once, "
             "so every replicate would get the same numbers. Draw them all with jax.random, from the key."
         )
-    found = Trial(source, entries, program), seen["outcomes"], seen["shape"]
-    if built_in and all(isinstance(entry.estimator, SampleEstimator) for entry in entries):
-        _built_in_trials[source, entries] = found
-    return found
+    return code, notes
+
+
+@functools.lru_cache(maxsize=64)
+def _identify_ours(trial: Trial, traced: tuple[tuple[str, np.dtype], ...]) -> tuple[Code, Notes]:
+    """Our own draws cannot change, and tracing one takes as long as thousands of its replicates."""
+    notes = _notes(trial, (np.zeros(2, np.uint32), {name: np.ones((), dtype) for name, dtype in traced}))
+    return Code(trial, f"{Code.ours(trial.draw)} {trial.static} {notes.used}"), notes
+
+
+def _notes(trial: Trial, values: Values) -> Notes:
+    found = []
+    jax.eval_shape(lambda *given: found.append(trial.run(*given)[1]), values, np.int64(0))
+    return found[0]

@@ -30,7 +30,7 @@ def first(column, value):
         (DATA.assign(d=np.resize(["p", "q", "r"], 240)), [], {"--treated", "--estimand"}),
         (DATA.assign(d=DATA.y, y=DATA.d), [], {"--estimand"}),
         (DATA, ["--max-weight", "1.1"], {"--max-weight", "--tolerance"}),
-        (DATA.assign(a=DATA.a + 30 * DATA.d), [], {"--tolerance", "--trim"}),
+        (DATA.assign(a=DATA.a + 30 * DATA.d), [], {"--trim"}),
     ],
     ids=range(10),
 )

@@ -1,11 +1,14 @@
+import errno
 import json
+import re
+import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import ebjax
 from tests.simulation.model import draw, run
@@ -19,8 +22,8 @@ def test_a_killed_study_resumes_to_the_same_numbers(tmp_path):
         while len(list(tmp_path.glob("[0-9]*.npy"))) < 3 and process.poll() is None:
             time.sleep(0.005)
         process.kill()
-    with pytest.raises(ebjax.DataError, match="Run the study again"):
-        ebjax.load_study(tmp_path)
+    unfinished = ebjax.load_study(tmp_path)
+    assert "Unfinished" in repr(unfinished) and 0 < unfinished.summary().replicates.sum() < 4 * 30_000
     damaged, *saved = sorted(tmp_path.glob("[0-9]*.npy"))
     damaged.write_bytes(damaged.read_bytes()[:200])
     stamps = [path.stat().st_mtime_ns for path in saved]
@@ -37,7 +40,7 @@ def test_a_checkpoint_refuses_another_study_and_stays_whole(tmp_path):
 
     run(checkpoint=tmp_path)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    for change in {"seed": 1}, {"shifts": [0.2, 0.6]}, {"replicates": 300}, {"draw": other_draw}:
+    for change in {"seed": 1}, {"estimators": {"EB": ebjax.estimators.entropy()}}, {"draw": other_draw}:
         with pytest.raises(ebjax.DataError, match="different study"):
             run(checkpoint=tmp_path, **change)
     assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
@@ -55,3 +58,37 @@ def test_a_stored_checkpoint_of_format_1_opens_whole():
     assert len(study.estimates) == 24 and not study.estimates.isna().any(axis=None)
     again = ebjax.studies.hainmueller([1, 3], [300], [1], ["EB"], replicates=4)
     assert_allclose(study.estimates[["estimate", "se"]], again.estimates[["estimate", "se"]], atol=1e-4)
+
+
+def test_an_edit_that_changes_few_replicates_is_never_served_the_old_numbers(tmp_path):
+    def edited(key, n, shift):
+        sample = draw(key, n, shift)
+        return sample._replace(y=sample.y + (sample.x[0, 0] > 2.6) * sample.treated)
+
+    def respelt(key, n, shift):
+        return draw(key, n, shift + 0.0 * shift)
+
+    first = run(checkpoint=tmp_path)
+    assert 0 < (run(draw=edited).estimates.estimate != first.estimates.estimate).mean() < 0.02
+    with pytest.raises(ebjax.DataError, match="now gives other numbers"):
+        run(checkpoint=tmp_path, draw=edited)
+    assert run(checkpoint=tmp_path, draw=respelt).estimates.equals(first.estimates)
+    assert ebjax.load_study(tmp_path).estimates.equals(first.estimates)
+
+
+def test_format_1_resumes_and_keeps_the_cells_that_are_not_run_again(tmp_path):
+    folder = shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "study")
+    before = ebjax.load_study(folder).estimates
+    resumed = ebjax.studies.hainmueller([1], [300], [1], ["EB"], replicates=6, checkpoint=folder).estimates
+    after = ebjax.load_study(folder).estimates
+    assert after.query("design == 1").equals(resumed) and len(resumed) == 18
+    assert_array_equal(after.query("design == 3"), before.query("design == 3"))
+
+
+def test_a_failed_write_names_the_path_and_the_cause(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("numpy.save", full)
+    with pytest.raises(ebjax.DataError, match=rf"Cannot write {re.escape(str(tmp_path))}.*No space left"):
+        run(checkpoint=tmp_path)

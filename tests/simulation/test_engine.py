@@ -35,7 +35,7 @@ def test_floats_share_a_compilation_and_a_longer_grid_keeps_its_results(compilat
     compilations.clear()
     more = run(80, [0.1, 0.5, 0.9]).estimates.query("shift == 0.5 and replicate < 50")
     assert more.reset_index(drop=True).equals(first)
-    assert not [entry for entry in compilations if "_map_chunks" in str(entry)]
+    assert set(compilations) <= {"call"}
 
 
 def test_our_estimators_equal_the_data_frame_interface():
@@ -71,11 +71,13 @@ def test_a_users_estimator_gets_a_standard_error_only_if_it_earns_one():
         "ignores": lambda sample, weights: difference(sample, jnp.ones_like(weights)),
         "squares": lambda sample, weights: difference(sample, weights**2),
         "own": lambda sample, weights: ebjax.Estimate(difference(sample, weights), 0.25),
+        "gaps": lambda sample, weights: ebjax.Estimate(sample.y[1], 9 * jnp.sqrt(jnp.sign(sample.y[0]))),
         "fails": lambda sample, weights: ebjax.Estimate(jnp.log(sample.y[0]), 1.0),
     }
     summary = run(100, [0.5], estimators=entries).summary().set_index("estimator")
     assert_allclose(summary.mean_se[["sound", "own"]], [summary.mean_se["ours"], 0.25])
     assert summary.coverage[["ignores", "squares"]].isna().all() and 20 < summary.failed["fails"] < 80
+    assert summary.no_interval["gaps"] == summary.failed["fails"] and summary.failed["gaps"] == 0
     assert "is zero" in summary.variance["ignores"] and "doubled row" in summary.variance["squares"]
 
 
@@ -123,3 +125,8 @@ def test_kang_and_schafer():
     expected = pd.DataFrame({"bias": [0.001, -4.41], "mse": [0.087**2, 4.53**2]})  # independent NumPy code
     for name in expected:
         assert ((summary[name] - expected[name]).abs() < 4 * summary[f"{name}_mcse"]).all()
+
+
+def test_matching_on_the_score_and_its_columns_has_hainmuellers_bias():
+    summary = ebjax.studies.hainmueller([1], [300], [1], ["PSMD2", "PSMD3"], 300).summary()
+    assert_allclose(summary.bias, [1.92, 1.34, 4.28, 1.38, 2.08, 4.72], rtol=0.06)

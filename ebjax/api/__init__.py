@@ -1,1 +1,0 @@
-"""The functions and results that users see. Statuses become exceptions here."""

@@ -1,0 +1,213 @@
+"""Sensitivity to the covariates: to their targets, to leaving some out, and to one that was never seen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from ebjax.errors import DataError
+from ebjax.frames.prepare import Regressors
+from ebjax.frames.term import Value
+from ebjax.inference.omitted import Moments, Regression, moments, residual_variances
+from ebjax.results.effect import Effect
+from ebjax.results.question import Question
+from ebjax.runtime.machine import Vector, threaded
+from ebjax.runtime.programs import Program
+from ebjax.statistics.statistic import Measure
+from ebjax.weights.weigher import Data, Fitted, Weigher, unless_failed
+
+
+@Program
+def _gradient_in_targets(weigher: Weigher, data: Data, fitted: Fitted, measure: Measure) -> Array:
+    def figure(shift: Array) -> Array:
+        return measure(weigher.weigh(data._replace(shift=shift), fitted))[0]
+
+    return jax.grad(figure)(jnp.zeros_like(data.origin))
+
+
+def target_derivatives(question: Question) -> pd.Series:
+    at, prepared = question.weighting, question.weighting.prepared
+    if not at.weigher.has_targets:
+        raise DataError("Propensity weights have no targets to move.")
+    written, k = prepared.written, len(prepared.terms)
+    slopes = written.narrow(_gradient_in_targets(at.weigher, at.data, at.fitted, question.measure))
+    moves = np.eye(k)  # column j is how all targets move with target j
+    levels = [
+        (j, t.variable) for j, t in enumerate(prepared.terms) if isinstance(t, Value) and t.level is not None
+    ]
+    for variable in {variable for _, variable in levels}:
+        group = [j for j, other in levels if other == variable]
+        shares = np.bincount(prepared.variables[variable].codes, prepared.population, len(group))  # type: ignore[union-attr]
+        rest = shares.sum() - shares
+        moves[np.ix_(group, group)] = np.where(
+            np.eye(len(group)), 1.0, -shares[:, None] / np.where(rest > 0, rest, 1.0)
+        )
+
+    stuck = np.zeros(k, bool)
+    exact = np.ones(k, bool) if at.data.tolerance is None else written.narrow(at.data.tolerance) == 0
+    for *_, root in at.roots():
+        whitening, spread = root.geometry.whitening, written.narrow(root.geometry.spread)
+        # A move is possible if it keeps every dependence among the terms.
+        ties = written.narrow(whitening.mixes)[written.places[exact & ~written.narrow(whitening.kept)]]
+        size = np.abs(ties) @ spread
+        stuck |= (np.abs(ties @ moves) * np.where(spread > 0, spread, 1.0) > 1e-4 * size[:, None]).any(axis=0)
+    return pd.Series(
+        np.where(stuck, np.nan, slopes @ moves), pd.Index(prepared.names, name="term"), name="per_unit"
+    )
+
+
+@Program
+def _figure_and_shares(weigher: Weigher, data: Data, fitted: Fitted, measure: Measure) -> tuple[Array, Array]:
+    weights = weigher.weigh(data, fitted)
+    return unless_failed(fitted, (measure(weights)[0], weights.shares))
+
+
+class _Omission(NamedTuple):
+    """The estimate without some covariates, and their partial R^2s."""
+
+    estimate: float
+    unbalanced: float = (
+        np.nan
+    )  # with treatment, under weights refitted without them: balancing hides that link
+    treatment: float = np.nan
+    outcome: float = np.nan
+
+
+@dataclass(frozen=True, eq=False)
+class OmittedVariable:
+    """What a confounder would do to the estimate, from the weighted regression on treatment and terms."""
+
+    effect: Effect
+
+    @cached_property
+    def by_covariate(self) -> pd.DataFrame:
+        names, size = (
+            self.effect._question.weighting.prepared.covariates,
+            self.effect._question.weighting.shares.size,
+        )
+        if self.effect._question.statistic.is_mean:
+            _ = self._variances  # once, before the threads
+        found = threaded(lambda name: self.leaving_out([name]), names, size * len(names) ** 2)
+        return pd.DataFrame(found, pd.Index(names, name="covariate"))
+
+    def leaving_out(self, names: Sequence[str]) -> _Omission:
+        question, at, measure = (
+            self.effect._question,
+            self.effect._question.weighting,
+            self.effect._question.measure,
+        )
+        if not at.weigher.reads_terms:
+            raise DataError("Known scores and cells have no separate covariates to leave out.")
+        if measure.adjustment is not None and question.adjusters is not None:
+            measure = replace(
+                measure, adjustment=replace(measure.adjustment, considered=question.adjusters.without(names))
+            )
+        refit = at.refit(considered=at.prepared.regressors.without(names))
+        estimate, shares = _figure_and_shares(refit.weigher, refit.data, refit.fitted, measure)
+        if not question.statistic.is_mean:
+            return _Omission(float(estimate))
+        others, semi = self._included & self._regressors.without(names), moments(self._regression, shares)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            unbalanced = 1 - residual_variances(semi, self._included)[0] / residual_variances(semi, others)[0]
+            shares = np.append(unbalanced, 1 - self._variances / residual_variances(self._moments, others))
+        return _Omission(float(estimate), *np.maximum(shares, 0.0))
+
+    def benchmark(
+        self, found: _Omission | pd.DataFrame, kd: Vector | float, ky: Vector | float
+    ) -> dict[str, Vector]:
+        """For a confounder `kd` and `ky` times as strong; NaN where none can be that strong."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            unbalanced = kd * found.unbalanced
+            overlap = unbalanced / (1 - unbalanced) * found.treatment / (1 - found.treatment)
+            outcome = (
+                (np.sqrt(ky) + np.sqrt(overlap)) ** 2 / (1 - overlap) * found.outcome / (1 - found.outcome)
+            )
+            treatment = unbalanced / (1 - found.treatment)
+        treatment, outcome = np.where(treatment < 1, [treatment, np.minimum(outcome, 1.0)], np.nan)
+        return {
+            "treatment_r2": treatment,
+            "outcome_r2": outcome,
+            "adjusted": self.adjusted(treatment, outcome),
+        }
+
+    def robustness_value(self, erased: float) -> float:
+        """The equal partial R^2s at which the bias in the difference reaches this size."""
+        treatment, outcome = self._variances
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return float(2 / (1 + np.sqrt(1 + 4 * outcome / (np.float64(erased) ** 2 * treatment))))
+
+    def bias(self, treatment_r2: Vector | float, outcome_r2: Vector | float) -> Vector:
+        treatment, outcome = self._variances
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.sqrt(np.divide(outcome_r2 * treatment_r2, 1 - treatment_r2) * outcome / treatment)
+
+    @property
+    def difference(self) -> float:
+        return float(np.array(self.effect._question.measure.contrasts[0]) @ self.effect._analysis.parts[:, 0])
+
+    def adjusted(self, treatment_r2: Vector | float, outcome_r2: Vector | float) -> Vector:
+        """The estimate, on its own scale, once the bias has moved it toward no effect."""
+        question, move = (
+            self.effect._question,
+            -np.sign(self.difference) * self.bias(treatment_r2, outcome_r2),
+        )
+        if question.measure.scale == "difference":
+            return self.difference + move
+        # Confounding biases an arm's mean as far as that mean stands for rows of the other arm.
+        prepared, signs = question.weighting.prepared, np.array(question.measure.contrasts[0])
+        pair = [int(np.argmax(signs)), int(np.argmin(signs))]
+        sizes = np.bincount(prepared.arms.codes, prepared.population)[pair]
+        first, second = self.effect._analysis.parts[pair, 0]
+        means = np.maximum(
+            [first + move * sizes[1] / sizes.sum(), second - move * sizes[0] / sizes.sum()], 0.0
+        )
+        with np.errstate(divide="ignore", invalid="ignore"):
+            means = means if question.measure.scale == "ratio" else means / np.maximum(1 - means, 0.0)
+            return means[0] / means[1]
+
+    @cached_property
+    def _regressors(self) -> Regressors:
+        question, prepared = self.effect._question, self.effect._question.weighting.prepared
+        if not question.statistic.is_mean:
+            raise DataError(
+                f"The omitted-variable figures are of a linear regression, so not of {question.statistic.name}."
+            )
+        return prepared.regressors.joined(question.adjusters)
+
+    @cached_property
+    def _included(self) -> Vector:
+        """Of a dose's terms, only the covariates: not the dose, or their products with it."""
+        prepared, included = (
+            self.effect._question.weighting.prepared,
+            np.ones(len(self._regressors.terms), bool),
+        )
+        if prepared.estimand == "dose":
+            included[0], included[1 + len(included) // 2 :] = False, False
+        return self._regressors.written.widen(included)
+
+    @cached_property
+    def _regression(self) -> Regression:
+        question, measure = self.effect._question, self.effect._question.measure
+        signs = np.array(measure.contrasts[0])
+        treatment = 1.0 * (signs[measure.arm] > 0) if measure.by_arm else measure.arm
+        return Regression(
+            self._regressors.written.terms,
+            treatment,
+            measure.columns[0],
+            question.sampling,
+            1.0 * (signs != 0),
+        )  # type: ignore[arg-type]
+
+    @cached_property
+    def _moments(self) -> Moments:
+        return moments(self._regression, self.effect._question.weighting.shares)  # type: ignore[arg-type]
+
+    @cached_property
+    def _variances(self) -> Vector:
+        return np.asarray(residual_variances(self._moments, self._included))  # type: ignore[arg-type]

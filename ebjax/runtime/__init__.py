@@ -1,0 +1,1 @@
+"""Running JAX functions: compiling and keeping them, and mapping them over cores, devices and clusters."""

@@ -1,0 +1,228 @@
+"""Programs: JAX functions that are compiled for concrete arguments, and inlined under a transformation.
+
+So one function can be a short Python routine that compiles only the programs it reaches, and also part
+of a larger program, or of a caller's `jit`.
+"""
+
+import functools
+import hashlib
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.stages import Compiled
+
+from ebjax.errors import Error
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Tree = Any  # nested tuples and records, with arrays as leaves
+
+_ARRAYS = (np.ndarray, np.generic, Array)
+_MOST_KEPT = 48  # each holds hundreds of memory maps, and Linux allows a process 65,530
+_SMALL = 2**16  # entries in the largest argument, below which optimising takes longer than it saves
+_USERS = "user code "
+
+
+@dataclass(frozen=True)
+class Code:
+    """A function as a static argument. A user's is known by what it computes now, so it is never stale."""
+
+    function: Callable[..., Any] = field(compare=False, repr=False)
+    identity: str
+    calls_python: bool = False
+
+    @classmethod
+    def ours(cls, function: Callable[..., Any]) -> "Code":
+        return cls(function, _spelt(function))
+
+    @classmethod
+    def users(cls, function: Callable[..., Any], use: Callable[..., Tree], *arguments: Tree) -> "Code":
+        """`use(*arguments)` calls the function in each way that programs will."""
+        with jax.enable_x64(True):
+            text = jax.jit(lambda *given: use(*given)).lower(*arguments).as_text()
+        if "python_cpu_callback" in text or "python_gpu_callback" in text:  # which may do anything
+            return cls(function, _USERS + os.urandom(16).hex(), True)
+        return cls(function, _USERS + hashlib.sha256(text.encode()).hexdigest())
+
+
+def is_ours(function: object) -> bool:
+    return str(getattr(function, "__module__", "")).startswith("ebjax.")
+
+
+def _spelt(static: object) -> str:
+    if isinstance(static, FunctionType) and is_ours(static) and static.__closure__ is None:
+        return f"{static.__module__}.{static.__qualname__}"
+    return repr(static)
+
+
+class Program(Generic[P, T]):
+    """Runs in float64, and returns NumPy arrays. Leaves of the arguments that are not arrays are static.
+
+    A static argument that is `heavy` has the program optimised, however small its arrays.
+    """
+
+    def __init__(self, function: Callable[P, T]) -> None:
+        self.function = function
+        functools.update_wrapper(self, function)
+
+    def __call__(self, *arguments: P.args, **_: P.kwargs) -> T:
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments)):
+            return self.function(*arguments)  # type: ignore[call-arg]
+        return jax.tree.map(np.asarray, self.on_device(*arguments))
+
+    def on_device(self, *arguments: Tree) -> T:
+        executable, arrays = self.compiled(*arguments)
+        with jax.enable_x64(True):
+            return executable(*arrays)
+
+    def compiled(self, *arguments: Tree) -> tuple[Compiled, list[Any]]:
+        """The executable, and the arrays to call it with."""
+        leaves, structure = jax.tree.flatten(arguments)
+        arrays = [leaf for leaf in leaves if isinstance(leaf, _ARRAYS)]
+        form = tuple((leaf.shape, leaf.dtype) if isinstance(leaf, _ARRAYS) else leaf for leaf in leaves)
+        key = self.function, structure, form, default_device()
+        return _kept.get(key, lambda: _obtain(self.function, structure, leaves, form)), arrays
+
+
+@Program
+def call(code: Code, *arguments: Tree) -> Tree:
+    return code.function(*arguments)
+
+
+def _obtain(function: Callable[..., Any], structure: Any, leaves: list[Any], form: Sequence[Any]) -> Compiled:
+    from ebjax.runtime import store
+
+    statics = {place: leaf for place, leaf in enumerate(leaves) if not isinstance(leaf, _ARRAYS)}
+    shapes = [jax.ShapeDtypeStruct(*spec) for place, spec in enumerate(form) if place not in statics]
+    heavy = any(getattr(static, "heavy", False) for static in statics.values())
+    quickly = not heavy and max((shape.size for shape in shapes), default=0) < _SMALL
+
+    def flat(*arrays: Array) -> Tree:
+        given = iter(arrays)
+        filled = [statics[place] if place in statics else next(given) for place in range(len(form))]
+        return function(*jax.tree.unflatten(structure, filled))
+
+    def build() -> Compiled:
+        return _compile(jax.jit(flat).lower(*shapes), quickly)
+
+    flat.__name__ = function.__name__
+    name = " ".join(map(_spelt, (function, structure, *form)))
+    with jax.enable_x64(True):
+        # A user's function may hold data, and an address names nothing in another process.
+        return build() if _USERS in name or " at 0x" in name else store.fetch(name, default_device(), build)
+
+
+# XLA otherwise leaves half of an AVX-512 register idle, and its newer emitters take twice as long to
+# compile the same loops. An option that this JAX does not know is dropped.
+_options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_use_fusion_emitters": False}
+
+
+def _compile(lowered: jax.stages.Lowered, quickly: bool) -> Compiled:
+    options = _options | {"xla_cpu_parallel_codegen_split_count": 2}
+    if quickly and default_device().platform == "cpu":
+        options |= {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+    while True:
+        try:
+            return lowered.compile(options)
+        except jax.errors.JaxRuntimeError as error:
+            if not (unknown := [name for name in options if name in str(error)]):
+                raise
+            del options[unknown[0]]
+            _options.pop(unknown[0], None)
+
+
+class _Kept:
+    """The executables used last. One thread compiles each, while others that want it wait."""
+
+    def __init__(self) -> None:
+        self._guard = threading.Lock()
+        self._entries: OrderedDict[Hashable, tuple[threading.Lock, list[Compiled]]] = OrderedDict()
+        self._process: int | None = None
+
+    def get(self, key: Hashable, make: Callable[[], Compiled]) -> Compiled:
+        self.refuse_fork()
+        with self._guard:
+            lock, found = self._entries.setdefault(key, (threading.Lock(), []))
+            self._entries.move_to_end(key)
+            if len(self._entries) > _MOST_KEPT:
+                self._entries.popitem(last=False)
+        with lock:
+            if not found:
+                found.append(make())
+        return found[0]
+
+    def refuse_fork(self) -> None:
+        self._process = self._process or os.getpid()
+        if self._process != os.getpid():
+            raise Error(
+                "This process was forked after ebjax had run, and JAX's threads do not survive that. "
+                'Start workers with multiprocessing.get_context("spawn").'
+            )
+
+
+_kept = _Kept()
+
+
+def default_device() -> Any:
+    chosen = jax.default_device.value
+    return jax.local_devices(backend=chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
+
+
+def placed(tree: T, device: Any = None) -> T:
+    """With its arrays on a device, so that no later call sends them again. A CPU shares aligned ones."""
+    _kept.refuse_fork()
+    with jax.enable_x64(True):
+        return jax.tree.map(lambda x: jax.device_put(x, device) if isinstance(x, _ARRAYS) else x, tree)
+
+
+def is_traced(arguments: Tree) -> bool:
+    """Whether the caller is inside `jit`, `vmap` or `grad`, which must then be in float64 too."""
+    probe = placed(np.False_)  # under `jit`, even constants are traced
+    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((arguments, probe)))
+    if traced and not jax.enable_x64.value:
+        raise Error(
+            "ebjax computes in float64, but this JAX transformation runs in float32. Add "
+            'jax.config.update("jax_enable_x64", True) at the top of your program.'
+        )
+    return traced
+
+
+def owned(tree: T) -> T:
+    """With copies of its NumPy arrays. JAX reads them after a call returns, when the caller may edit them."""
+    return jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, tree)
+
+
+def constant(tree: T) -> T:
+    """`lax.stop_gradient`, which leaves concrete arrays on the host."""
+    return jax.tree.map(lambda x: lax.stop_gradient(x) if isinstance(x, jax.core.Tracer) else x, tree)
+
+
+def choose(condition: Array, if_true: T, if_false: T) -> T:
+    """`jnp.where` over two matching trees."""
+    return jax.tree.map(lambda first, second: jnp.where(condition, first, second), if_true, if_false)
+
+
+@jax.custom_batching.custom_vmap
+def _any_in_batch(flag: Array) -> Array:
+    return flag
+
+
+@_any_in_batch.def_vmap
+def _reduce_batch(_size: int, _batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return _any_in_batch(jnp.any(flags)), False
+
+
+def only_if(needed: Array, compute: Callable[[], T], otherwise: T) -> T:
+    """Python's `if` on the host. Traced, it is a `cond` that a batch skips unless one of it needs the work."""
+    if not isinstance(needed, jax.core.Tracer):
+        return compute() if needed else otherwise
+    return lax.cond(_any_in_batch(needed), lambda: choose(needed, compute(), otherwise), lambda: otherwise)

@@ -1,0 +1,110 @@
+"""The entropy-balancing problem and its dual (Hainmueller 2012)."""
+
+import enum
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.special import logsumexp
+
+from ebjax.solver.linalg import Gram
+from ebjax.solver.terms import Terms
+
+# exp() of this is finite, and far above anything a descent step can accept.
+LARGEST_SCORE = 600.0
+
+
+class Status(enum.IntEnum):
+    """How a solve ended: a value, so that one failure does not stop a batch. Traced, it is an integer."""
+
+    CONVERGED = 0
+    MAX_STEPS = 1
+    INFEASIBLE = 2
+    INVALID_INPUT = 3
+    NO_OVERLAP = 4  # propensity methods: a target row has no chance of being in the other arm
+
+
+class Problem(NamedTuple):
+    """Find the weights nearest to `base`, in relative entropy, under which `terms` average `targets`."""
+
+    terms: Terms
+    targets: Array  # (k,), less `origin`; apart from the terms, which replicates share
+    base: Array  # (n,), 0 to drop a row
+    origin: Array  # (k,), only says how much round-off the terms carry
+    considered: Array  # (k,), False for a term to leave unbalanced
+    tolerance: Array | None = None  # (k,), allowed distance from each target
+    cap: Array | None = None  # (n,), largest weight of each row
+
+    @property
+    def exact(self) -> Array:
+        """The terms that must meet their targets exactly."""
+        return self.considered if self.tolerance is None else self.considered & (self.tolerance == 0)
+
+
+class Tilt(NamedTuple):
+    """The base weights, tilted by some multipliers."""
+
+    value: Array  # (), the dual there
+    mass: Array  # (n,), proportional to the weights
+    free: Array  # (n,), the same, but 0 for rows at a bound
+    total: Array  # (), of the mass
+
+    @property
+    def weights(self) -> Array:
+        return self.mass * (1 / self.total)
+
+
+def tilt(multipliers: Array, problem: Problem) -> Tilt:
+    """Weights proportional to q exp(-multipliers . (c - m)), and the log of their normaliser.
+
+    No maximum is subtracted. Scores are centred on the targets, so for a feasible problem the sum stays
+    between min q and sum q along any descent; overflow only marks a step as too long.
+    """
+    scores = multipliers @ problem.targets - problem.terms.scores(multipliers)
+    if problem.cap is not None:
+        return _tilt_under_cap(scores, problem.base, problem.cap)
+    mass = problem.base * jnp.exp(jnp.minimum(scores, LARGEST_SCORE))
+    total = jnp.sum(mass)
+    return Tilt(jnp.log(total), mass, mass, total)
+
+
+def dual(multipliers: Array, problem: Problem) -> Array:
+    """The objective. Its gradient is the targets less the weighted means, so its minimiser balances."""
+    return tilt(multipliers, problem).value
+
+
+def curvature(multipliers: Array, problem: Problem) -> tuple[Array, Gram]:
+    """The mean of the free rows, and `jax.hessian(dual)`, which would need a copy of all the terms."""
+    _, _, free, total = tilt(multipliers, problem)
+    return problem.terms.moments(free * (1 / total))
+
+
+def lowest_feasible_value(problem: Problem) -> Array:
+    """The dual of a feasible problem never falls below this, minus the largest possible divergence."""
+    ceiling = 1.0 if problem.cap is None else jnp.minimum(problem.cap, 1.0)
+    return jnp.log(jnp.min(jnp.where(problem.base > 0, problem.base / ceiling, jnp.inf)))
+
+
+def _tilt_under_cap(scores: Array, base: Array, cap: Array) -> Tilt:
+    """Rows that would pass their cap sit at it, and the others share what is left."""
+    present = base > 0
+    log_mass = scores + jnp.log(jnp.where(present, base, 1.0))
+    excess = log_mass - jnp.log(jnp.where(present, cap, 1.0))
+
+    def share_out(capped: Array, log_mass: Array, cap: Array) -> tuple[Array, Array]:
+        left = 1 - jnp.sum(jnp.where(capped, cap, 0.0))
+        return left, logsumexp(log_mass, where=present & ~capped) - jnp.log(left)
+
+    # Capping a row raises every other weight, so the capped set only grows.
+    fixed = lax.stop_gradient((log_mass, cap, excess))
+
+    def grow(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        capped = state[0]
+        over = present & ~capped & (fixed[2] > share_out(capped, *fixed[:2])[1] + 1e-13)
+        return capped | over, jnp.any(over)
+
+    capped, _ = lax.while_loop(lambda state: state[1], grow, (jnp.zeros_like(present), jnp.array(True)))
+    left, level = share_out(capped, log_mass, cap)
+    free = jnp.exp(jnp.where(present & ~capped, log_mass - level, -jnp.inf))
+    value = left * level + jnp.sum(jnp.where(capped, cap * excess, 0.0))
+    return Tilt(value, jnp.where(capped, cap, free), free, jnp.ones(()))

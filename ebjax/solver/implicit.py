@@ -1,0 +1,46 @@
+"""Derivatives of a minimiser by the implicit function theorem, in either mode and to any order."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+from ebjax.runtime.programs import Tree
+from ebjax.solver.linalg import Whitening
+
+Objective = Callable[[Array, Tree], Array]  # of parameters and inputs
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def minimiser(objective: Objective, inputs: Tree, found: Array, hessian: Whitening) -> Array:
+    """`found`, which minimises `objective(., inputs)`, as a differentiable function of `inputs`.
+
+    Parameters that the factorised `hessian` drops, being redundant or not binding, stay where they are.
+    """
+    return found
+
+
+@partial(minimiser.defjvp, symbolic_zeros=True)
+def _minimiser_jvp(objective: Objective, primals: Tree, tangents: Tree) -> tuple[Array, Array]:
+    inputs, found, hessian = primals
+    params, gradient = minimiser(objective, inputs, found, hessian), jax.grad(objective)
+
+    # Only inputs that move get a tangent: a zero one for the terms would be a whole matrix.
+    leaves, structure = jax.tree.flatten(inputs)
+    moves = {
+        i: move for i, move in enumerate(jax.tree.leaves(tangents[0])) if not isinstance(move, SymbolicZero)
+    }
+
+    def gradient_at(moved: dict[int, Array]) -> Array:
+        return gradient(params, structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)]))
+
+    def hessian_times(vector: Array) -> Array:
+        product = jax.jvp(lambda at: gradient(at, inputs), (params,), (vector * hessian.kept,))[1]
+        return product * hessian.kept
+
+    _, push = jax.jvp(gradient_at, ({i: leaves[i] for i in moves},), (moves,))
+    push = jnp.where(hessian.kept, -push, 0.0)
+    return params, lax.custom_linear_solve(hessian_times, push, lambda _, b: hessian.solve(b), symmetric=True)

@@ -1,0 +1,139 @@
+"""The rows' terms, behind the few operations that solving and inference need."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ebjax.errors import DataError
+from ebjax.runtime.machine import check_memory
+from ebjax.runtime.programs import constant, default_device, placed
+from ebjax.solver.linalg import Gram, Whitening
+
+T = TypeVar("T")
+MOST_TERMS = 5000
+_FEW_TERMS = 8
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Terms:
+    """A matrix of terms by rows. Every array in it has the rows on its last axis."""
+
+    dense: Array  # (k, n), less an origin, so that an offset costs no precision
+
+    @property
+    def rows(self) -> int:
+        return self.dense.shape[-1]
+
+    @property
+    def width(self) -> int:
+        """The terms that a row holds a number for, which is what a pass costs."""
+        return self.dense.shape[-2]
+
+    def scores(self, multipliers: Array) -> Array:
+        return multipliers @ self.dense
+
+    def sums(self, weights: Array) -> Array:
+        return self.dense @ weights
+
+    def gram(self, weights: Array, centre: Array | None) -> Gram:
+        """The sum of w (c - centre)(c - centre)' over the rows c. The centre is a weighted mean, or none."""
+        (k, n), size = self.dense.shape, self._block_size()
+
+        def add_block(index: Array | int, total: Array) -> Array:
+            # The last block slides back to fit, so it skips the rows that were already counted.
+            first = jnp.minimum(index * size, n - size)
+            fresh = first + jnp.arange(size) >= index * size
+            roots = jnp.sqrt(lax.dynamic_slice_in_dim(weights, first, size)) * fresh
+            block = _about(lax.dynamic_slice_in_dim(self.dense, first, size, axis=1), centre) * roots
+            if k <= _FEW_TERMS and _on_cpu():  # XLA's matrix product is then several times slower
+                return total + lax.map(lambda term: block @ term, block)
+            return total + block @ block.T
+
+        zero = jnp.zeros((k, k))
+        return Gram(add_block(0, zero) if size == n else lax.fori_loop(0, -(-n // size), add_block, zero))
+
+    def distances(self, whitening: Whitening, centre: Array | None) -> Array:
+        """Each row's squared Mahalanobis distance from `centre`."""
+        matrix = whitening.matrix
+        return self._by_block(lambda rows: jnp.sum((matrix @ _about(rows.dense, centre)) ** 2, axis=0))
+
+    def largest(self, function: Callable[..., Array], *vectors: Array) -> Array:
+        """Each row's largest `function(value, *entries)` over the terms, of which `vectors` have one entry each."""
+        entries = [vector[:, None] for vector in vectors]
+        return self._by_block(lambda rows: jnp.max(function(rows.dense, *entries), axis=0))
+
+    def each(self, function: Callable[..., T], counts: Array, *vectors: Array) -> T:
+        """`function(values, counts, *entries)` for each term, where `counts` says how often each value occurs."""
+
+        def one(values: Array, *entries: Array) -> T:
+            return function(values, counts, *entries)
+
+        if self.dense.size <= 2**15 or not _on_cpu():
+            return jax.vmap(one)(self.dense, *vectors)
+        return lax.map(lambda parts: one(*parts), (self.dense, *vectors))  # all at once would copy the matrix
+
+    def magnitudes(self) -> Array:
+        """The size of an ordinary value of each term, as the first rows show it."""
+        first = jnp.abs(self.dense[:, :6])
+        a, b, c = (jnp.max(first[:, start::3], axis=1, initial=0.0) for start in range(3))
+        return jnp.clip(a, jnp.minimum(b, c), jnp.maximum(b, c))
+
+    def moments(self, weights: Array) -> tuple[Array, Gram]:
+        """The weighted mean, and the Gram matrix about it."""
+        mean = self.sums(weights) / jnp.sum(weights)
+        return mean, self.gram(weights, mean)
+
+    def basis(self, weights: Array, among: Array | None = None) -> Whitening:
+        """A constant basis for the terms that vary under `weights`, which sum to 1."""
+        mean, gram = constant(self).moments(constant(weights))
+        return gram.factorised(among, 1e-6 * jnp.sqrt(gram.diagonal) + 1e-12 * jnp.abs(mean))
+
+    def with_intercept(self, centre: Array) -> Self:
+        """Centred, after a first term that is 1."""
+        return replace(self, dense=jnp.pad(_about(self.dense, centre), ((1, 0), (0, 0)), constant_values=1.0))
+
+    def _block_size(self) -> int:
+        """Rows per block: a cache's worth on a CPU, where blocks also spare a copy of the matrix."""
+        k, n = self.dense.shape
+        return -(-n // -(-n // max((2**15 if _on_cpu() else 2**26) // max(k, 1), 2 * k, 512)))
+
+    def _by_block(self, function: Callable[[Self], Array]) -> Array:
+        size = self._block_size()
+        if size == self.rows:
+            return function(self)
+
+        def write_block(index: Array, result: Array) -> Array:
+            rows = jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, index * size, size, -1), self)
+            return lax.dynamic_update_slice_in_dim(result, function(rows), index * size, axis=0)
+
+        return lax.fori_loop(0, -(-self.rows // size), write_block, jnp.zeros(self.rows))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A JAX array that is unpickled outside 64-bit mode silently becomes float32.
+        on_host = jax.device_get(self)
+        return _restore, (type(self), *(getattr(on_host, field.name) for field in fields(self)))
+
+
+def _about(dense: Array, centre: Array | None) -> Array:
+    return dense if centre is None else dense - centre[: len(dense), None]
+
+
+def _restore(kind: type[Terms], *parts: Any) -> Terms:
+    return placed(kind(*parts))
+
+
+def _on_cpu() -> bool:
+    return bool(default_device().platform == "cpu")
+
+
+def check_size(rows: int, terms: int, hint: str = "") -> None:
+    """Refuse a dense matrix that is too large, before anything is allocated."""
+    if terms > MOST_TERMS:
+        raise DataError(f"That makes {terms:,} terms, and the limit is {MOST_TERMS:,}. {hint}".strip())
+    # Beside the terms, a fit holds about 16 arrays with one entry a row, and 16 of terms by terms.
+    check_memory(rows * (terms + 16) + 16 * terms**2, f"{rows:,} rows by {terms:,} terms", hint)

@@ -1,0 +1,67 @@
+"""Regression adjustment, as a change of weights.
+
+An arm's weighted regression of any outcome on some terms, evaluated at their targets, is a mean under
+weights that are tilted linearly until they meet those targets.
+"""
+
+from dataclasses import dataclass, field
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ebjax.runtime.programs import constant
+from ebjax.solver.implicit import minimiser
+from ebjax.solver.terms import Terms
+from ebjax.weights.layout import ByArm, ByGroup
+from ebjax.weights.weigher import Weigher, Weights, normalised
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Adjustment:
+    weigher: Weigher = field(metadata={"static": True})  # which says what the targets are
+    terms: ByArm | ByGroup
+    considered: Array  # (k,)
+
+    def __call__(self, weights: Weights) -> Array:
+        """The tilted shares; NaN for an arm that does not vary in a direction in which it misses the targets."""
+
+        def tilted(terms: ByArm, weights: Weights, _: None) -> Array:
+            targets, size = self.weigher.targets(terms, weights.population), jnp.sum(weights.population)
+            arms = zip(terms.blocks, terms.split(weights.shares), strict=True)
+            found = [_tilt(block, normalised(shares), targets, self.considered) for block, shares in arms]
+            return jnp.concatenate(
+                [size * jnp.where(jnp.any(missed), jnp.nan, shares) for shares, missed in found]
+            )
+
+        return self.terms.rowwise(tilted, weights) / jnp.sum(weights.population)
+
+    def hat_values(self, weights: Weights) -> Array:
+        def of_arm(block: Terms, shares: Array) -> Array:
+            return shares * (1 + block.distances(block.basis(shares, self.considered), block.sums(shares)))
+
+        def of_group(terms: ByArm, shares: Array, _: None) -> Array:
+            return jnp.concatenate(list(map(of_arm, terms.blocks, map(normalised, terms.split(shares)))))
+
+        return self.terms.rowwise(of_group, weights.shares)
+
+
+def _tilt(terms: Terms, shares: Array, targets: Array, considered: Array) -> tuple[Array, Array]:
+    """The tilted shares, and which terms still miss their targets."""
+    basis, gaps = terms.basis(shares, considered), targets - terms.sums(shares)
+    inputs = terms, shares, gaps
+    slopes = minimiser(_distance, inputs, constant(basis.solve(gaps)), basis)
+    size = jnp.sqrt(basis.inherited(gaps**2 + jnp.abs(basis.variances)))
+    missed = considered & ~basis.kept & (jnp.abs(basis.residuals(gaps)) > 1e-5 * size + 1e-12)
+    return shares * (1 + _centred(slopes, terms, shares)), missed
+
+
+def _centred(slopes: Array, terms: Terms, shares: Array) -> Array:
+    scores = terms.scores(slopes)
+    return scores - shares @ scores
+
+
+def _distance(slopes: Array, inputs: tuple[Terms, Array, Array]) -> Array:
+    terms, shares, gaps = inputs
+    return shares @ _centred(slopes, terms, shares) ** 2 / 2 - slopes @ gaps

@@ -1,0 +1,199 @@
+"""What a statistic is: a pure function of the final weights, and the columns that it reads."""
+
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ebjax.errors import DataError, check_choice
+from ebjax.runtime.machine import Vector
+from ebjax.runtime.programs import Code, constant, is_ours
+from ebjax.statistics.adjustment import Adjustment
+from ebjax.weights.weigher import Weights
+
+SCALES = ("difference", "ratio", "odds_ratio")
+Contrasts = tuple[tuple[int, ...], ...]  # each a coefficient per arm
+_STATIC = {"static": True}
+
+
+class Source(Protocol):
+    """Where a statistic's columns come from: a data frame, or a simulated sample. All are row vectors."""
+
+    @property
+    def arm(self) -> Array:
+        """Each row's arm, as a position among the treatment's levels; for a dose, the dose."""
+
+    def numbers(self, column: Any) -> tuple[Hashable, Array]:
+        """A column's label and values."""
+
+
+class Reading(NamedTuple):
+    """What a statistic took from its source."""
+
+    columns: tuple[Array, ...]
+    labels: list[Hashable]  # of its figures
+    several: bool = False  # whether results are Series, even of one figure
+    constants: dict[str, Array] | None = None  # keywords for its function
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Measure:
+    """A statistic bound to its columns: a pure function from weights to figures.
+
+    Its parts are (arms, m) for a statistic of each arm, and else (1, m). Its figures are their contrasts,
+    on the log scale for ratios.
+    """
+
+    code: Code = field(metadata=_STATIC)
+    by_arm: bool = field(metadata=_STATIC)
+    contrasts: Contrasts = field(metadata=_STATIC)
+    scale: str = field(metadata=_STATIC)
+    arm: Array
+    columns: tuple[Array, ...]
+    constants: dict[str, Array] | None
+    total: Array  # (), what each arm's weights sum to
+    adjustment: Adjustment | None = None
+    smooth: bool = field(default=True, metadata=_STATIC)  # whether its gradient is of any use
+
+    def with_columns(self, columns: Sequence[Array]) -> "Measure":
+        return replace(self, columns=tuple(columns))
+
+    def parts(self, weights: Weights) -> Array:
+        shares = weights.shares if self.adjustment is None else self.adjustment(weights)
+        shares = shares if self.smooth else constant(shares)
+        function, keywords = self.code.function, dict(self.constants or {})
+        if "total" in inspect.signature(function).parameters and is_ours(function):
+            keywords["total"] = self.total
+
+        def of(shares: Array) -> Array:
+            found = function(shares * self.total, self.arm, *self.columns, **keywords)
+            return jnp.array(list(found.values()) if isinstance(found, Mapping) else found, float)
+
+        if not self.by_arm:
+            return of(shares).reshape(len(self.contrasts[0]), -1)
+        return jnp.stack([of(shares * (self.arm == arm)).ravel() for arm in range(len(self.contrasts[0]))])
+
+    def figures(self, parts: Array) -> Array:
+        """Contrast by outcome, flattened."""
+        if self.scale == "odds_ratio":
+            # A weighted mean of ones can round to just under 1, which would give finite odds.
+            parts /= 1 - jnp.where(parts < 1 - 1e-12, parts, 1.0)
+        linked, signs = parts if self.scale == "difference" else jnp.log(parts), np.array(self.contrasts)
+        return jnp.concatenate(
+            [sum(sign * linked[arm] for arm, sign in enumerate(row) if sign) for row in signs]
+        )
+
+    def __call__(self, weights: Weights) -> Array:
+        return self.figures(self.parts(weights))
+
+
+class Statistic:
+    """Any function of the final weights, to stand wherever an outcome's name does.
+
+    Args:
+        function: A JAX function `(weights, arm, *columns)` that returns a number, or a dict of numbers.
+            The weights are scaled as `fit.weights`, and `arm` is 1 for the treated and 0 for controls.
+            Rows come in no set order, and some have weight 0, which must not matter.
+        columns: Names of numeric columns, or arrays. In a study, they name entries of `Sample.y`.
+        by_arm: Call the function once for each arm, with the other arms' weights at 0, and report the
+            contrast. The result then takes `scale=`, and has `means`.
+    """
+
+    is_mean = False  # whether it is linear in the weights, as sharp bounds and omitted-variable figures need
+    scales: Sequence[str] = SCALES  # the first is the default
+
+    def __init__(self, function: Callable[..., Any], *columns: Any, by_arm: bool = False) -> None:
+        if not callable(function):
+            raise DataError(f"A Statistic takes a function and then its columns, not {function!r} first.")
+        self.function, self.columns, self.by_arm = function, columns, by_arm
+
+    def __repr__(self) -> str:
+        return f"Statistic({self.name})"
+
+    @property
+    def name(self) -> str:
+        return str(getattr(self.function, "__name__", "statistic"))
+
+    def title(self, labels: str, treatment: str) -> str:
+        """What is estimated, for a heading."""
+        return self.name
+
+    def read(self, source: Source) -> Reading:
+        columns = tuple(source.numbers(column)[1] for column in self.columns)
+        found = []
+        try:
+            with jax.enable_x64(True):
+                weights = jax.ShapeDtypeStruct(source.arm.shape, float)
+                jax.eval_shape(
+                    lambda *given: found.append(self.function(*given)), weights, source.arm, *columns
+                )
+        except (TypeError, IndexError) as error:
+            raise DataError(
+                f"Cannot trace the statistic {self.name} with JAX: {str(error).splitlines()[0]} It must take weights, "
+                f"arm and {len(columns)} column(s), and use jax.numpy, with masks in place of selected rows."
+            ) from error
+        several = isinstance(found[0], Mapping)
+        numbers = list(found[0].values()) if several else found
+        if not numbers or any(
+            getattr(one, "shape", () if np.isscalar(one) else None) != () for one in numbers
+        ):
+            shapes = jax.tree.map(np.shape, found[0])
+            raise DataError(
+                f"The statistic {self.name} must return a number or a dict of numbers, not shape {shapes}."
+            )
+        return Reading(columns, list(found[0]) if several else [self.name], several)
+
+    def check(
+        self, measure: Measure, reading: Reading, shares: Vector, describe: Callable[[int], str]
+    ) -> None:
+        """Refuse concrete columns on which it means nothing. `describe` names an arm's rows."""
+
+    def undefined(self, measure: Measure, reading: Reading, parts: Array) -> str:
+        """Why a figure is not finite."""
+        if np.isfinite(parts).all():
+            arms = np.round(parts.T, 6).tolist()
+            return f"The {measure.scale} for {reading.labels} is undefined: the arms have {arms}."
+        return (
+            f"The statistic {self.name} is not finite: it gives {np.squeeze(parts)}. Guard it against 0 / 0."
+        )
+
+    def bind(
+        self, source: Source, contrasts: Contrasts, scale: str | None, total: float
+    ) -> tuple[Measure, Reading]:
+        if not self.by_arm and len(contrasts[0]) > 1 and scale not in (None, "difference"):
+            raise DataError(
+                f"scale= compares the arms, and {self.name} is one figure of them all. Leave it out."
+            )
+        check_choice("scale", scale := scale or self.scales[0], self.scales)
+        reading, code = self.read(source), Code(self.function, "")
+        measure = Measure(
+            code,
+            self.by_arm,
+            contrasts if self.by_arm else ((1,),),
+            scale,
+            source.arm,
+            reading.columns,
+            reading.constants,
+            np.float64(total),  # type: ignore[arg-type]
+        )
+        return replace(
+            measure,
+            code=Code.ours(self.function)
+            if is_ours(self.function)
+            else Code.users(self.function, _with_slopes, measure),
+        ), reading
+
+
+def _with_slopes(measure: Measure) -> tuple[Array, ...]:
+    """All that inference can see of a function, which is what identifies it."""
+    ones = jnp.ones(len(measure.arm)) * measure.total
+    try:
+        return measure(Weights(ones, ones)), jax.jacrev(lambda shares: measure(Weights(shares, ones)))(ones)
+    except (TypeError, ValueError, NotImplementedError):
+        return (measure(Weights(ones, ones)),)

@@ -1,0 +1,205 @@
+"""The data that every weigher reads, what a weigher is, and any weigher applied within groups."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ebjax.runtime.programs import Program, Tree
+from ebjax.solver.dual import Status
+from ebjax.solver.search import Root
+from ebjax.solver.terms import Terms
+from ebjax.weights.layout import ByArm, ByGroup
+
+T = TypeVar("T")
+_ROW_FIELDS = ("sampling", "row_weights", "base", "scores", "emphasis", "features", "cap_factors")
+
+
+class Data(NamedTuple):
+    """What is to be weighted, in the slots of a `Layout`."""
+
+    terms: ByArm | ByGroup
+    origin: Array  # (k,), already subtracted from the terms
+    considered: Array  # (k,), False for padding and for terms to leave out
+    sampling: Array  # (N,), 0 for padding
+    row_weights: Array | None = None  # (N,), 2 to count a row twice: what inference varies
+    base: Array | None = None  # (N,)
+    scores: Array | None = None  # (N,), known propensity scores, or cell numbers
+    emphasis: Array | None = None  # (N,), Hirano, Imbens and Ritter's g(X)
+    features: Terms | None = None  # of all N rows: what to match on, if not the terms
+    cap_factors: Array | None = None  # (N,), on `max_weight`: the arm's mean weight over the group's
+    shift: Array | None = None  # (k,), added to the targets
+    tolerance: Array | None = None  # (k,), in the terms' units
+    max_weight: Array | None = None  # (), as a multiple of the arm's mean weight
+
+    @property
+    def mass(self) -> Array:
+        return self.sampling if self.row_weights is None else self.sampling * self.row_weights
+
+    @property
+    def arms(self) -> ByArm:
+        """The terms, for a weigher that sees one group at a time."""
+        assert isinstance(self.terms, ByArm)
+        return self.terms
+
+    def rows(self) -> dict[str, Tree]:
+        return {name: getattr(self, name) for name in _ROW_FIELDS}
+
+
+class Fitted(NamedTuple):
+    """All that a weigher found by iterating. It carries no gradient."""
+
+    status: Array
+    detail: Tree = None
+
+
+class Weights(NamedTuple):
+    shares: Array  # (N,), the weights, which sum to 1 in each arm
+    population: Array  # (N,), each row's mass in the target population
+    own: Array | None = (
+        None  # (N,), the part of a share that stands for the row itself, if not its share of that
+    )
+
+
+@dataclass(frozen=True)
+class Weigher:
+    """A way to weight the arms. This one leaves them as they are: the difference of means.
+
+    `fit` iterates and `weigh` is differentiable, so inference can find a solution once and
+    differentiate it often, or start each refit from it.
+    """
+
+    focal: int | None = None  # the arm that is the target population; None for all rows
+    smooth: ClassVar[bool] = True  # whether the weights are differentiable in the row weights
+
+    @property
+    def normalised(self) -> bool:
+        """Whether each arm's shares sum to exactly 1."""
+        return True
+
+    @property
+    def has_targets(self) -> bool:
+        """Whether it balances terms to targets, and so has multipliers."""
+        return False
+
+    @property
+    def reads_terms(self) -> bool:
+        """Whether leaving a term out can change the weights."""
+        return False
+
+    @property
+    def groundwork(self) -> "Weigher | None":
+        """A simpler weigher, whose fit this one's `fit` takes as its `start` instead of repeating it."""
+        return None
+
+    def fit(self, data: Data, start: Fitted | None = None, thorough: bool = True) -> Fitted:
+        """Unless `thorough`, it may give up early with `MAX_STEPS`."""
+        return Fitted(np.array(Status.CONVERGED))  # type: ignore[arg-type]
+
+    def start_for_batches(self, data: Data, fitted: Fitted) -> Fitted:
+        """`fitted`, with whatever makes many refits from it faster."""
+        return fitted
+
+    def roots(self, fitted: Fitted) -> list[dict[int, Root]]:
+        """On the host: for each group as stacked, the root of each arm that was balanced to targets."""
+        return []
+
+    def weigh(self, data: Data, fitted: Fitted) -> Weights:
+        shares = jnp.concatenate([normalised(mass) for mass in data.arms.split(data.mass)])
+        return Weights(shares, self.population(data))
+
+    def population(self, data: Data) -> Array:
+        return data.mass if self.focal is None else jnp.where(arm_of(data) == self.focal, data.mass, 0.0)
+
+    def targets(self, terms: ByArm, population: Array) -> Array:
+        return terms.mean(population, None if self.focal is None else [self.focal])
+
+    def leverages(self, data: Data, fitted: Fitted) -> Array:
+        """1 - d log(weight) / d log(row weight) for each row, at fixed targets."""
+        return self.weigh(data, fitted).shares
+
+    def influence(
+        self, data: Data, fitted: Fitted, figures: Callable[[Weights], Array]
+    ) -> tuple[Array, Array]:
+        """The figures, and terms (..., 1, N) whose cross-products sum to their covariance.
+
+        Here, their gradient in the log row weights.
+        """
+
+        def of_rows(row_weights: Array) -> tuple[Array, Array]:
+            return (figures(self.weigh(data._replace(row_weights=row_weights), fitted)),) * 2
+
+        slopes, values = jax.jacrev(of_rows, has_aux=True)(jnp.ones_like(data.sampling))
+        return values, slopes[..., None, :]
+
+
+@dataclass(frozen=True)
+class Within(Weigher):
+    """Another weigher applied in each group, pooled by the groups' shares of the target population."""
+
+    inner: Weigher = field(default_factory=Weigher)
+
+    @property
+    def has_targets(self) -> bool:
+        return self.inner.has_targets
+
+    @property
+    def reads_terms(self) -> bool:
+        return self.inner.reads_terms
+
+    def fit(self, data: Data, start: Fitted | None = None, thorough: bool = True) -> Fitted:
+        return _fit_groups(self.inner, data, start, thorough)
+
+    def roots(self, fitted: Fitted) -> list[dict[int, Root]]:
+        places = [(bucket, place) for bucket in fitted.detail for place in range(len(bucket.status))]
+        return [
+            self.inner.roots(jax.tree.map(lambda x, i=place: x[i], bucket))[0] for bucket, place in places
+        ]
+
+    def targets(self, terms: ByArm, population: Array) -> Array:
+        return self.inner.targets(terms, population)
+
+    def weigh(self, data: Data, fitted: Fitted) -> Weights:
+        def scaled(data: Data, fitted: Fitted) -> Weights:
+            shares, population, _ = self.inner.weigh(data, fitted)
+            return Weights(shares * jnp.sum(population), population)
+
+        masses, population, _ = data.terms.rowwise(_on_group(scaled, data), data.rows(), fitted.detail)
+        return Weights(masses / jnp.sum(population), population)
+
+    def leverages(self, data: Data, fitted: Fitted) -> Array:
+        return data.terms.rowwise(_on_group(self.inner.leverages, data), data.rows(), fitted.detail)
+
+
+def _on_group(function: Callable[[Data, Tree], T], data: Data) -> Callable[[ByArm, Tree, Tree], T]:
+    return lambda terms, rows, extras: function(data._replace(terms=terms, **rows), extras)
+
+
+@Program
+def _fit_groups(inner: Weigher, data: Data, start: Fitted | None, thorough: bool) -> Fitted:
+    assert isinstance(data.terms, ByGroup)
+    fit = _on_group(lambda one, start: inner.fit(one, start, thorough), data)
+    fits = data.terms.by_bucket(fit, data.rows(), None if start is None else start.detail)
+    return Fitted(worst(*(bucket.status for bucket in fits)), fits)
+
+
+@Program
+def worst(*statuses: Array) -> Array:
+    """A proof of failure outranks having given up."""
+    return jnp.max(jnp.concatenate([jnp.ravel(status) for status in statuses]))
+
+
+def arm_of(data: Data) -> Array:
+    return jnp.concatenate([jnp.full(block.rows, arm) for arm, block in enumerate(data.arms.blocks)])
+
+
+def normalised(mass: Array) -> Array:
+    return mass * (1 / jnp.sum(mass))
+
+
+def unless_failed(fitted: Fitted, values: T) -> T:
+    return jax.tree.map(lambda leaf: jnp.where(fitted.status == Status.CONVERGED, leaf, jnp.nan), values)

@@ -1,0 +1,49 @@
+"""What is compiled, and how large it is."""
+
+import re
+
+import jax.numpy as jnp
+import pytest
+
+import ebjax
+from ebjax.runtime import programs
+from tests.cases import FORMULA, OUTCOME, SMALL, small
+
+SOLVING = {"_survey", "_newton", "_geometry_at", "refit"}
+
+
+def test_a_first_fit_compiles_only_the_phases_that_it_needs(nhefs, compilations):
+    ebjax.balance(nhefs, FORMULA).effect(OUTCOME)
+    assert compilations == ["_constraints", "_survey", "_newton", "_geometry_at", "_weigh", "analyse"]
+
+
+def test_another_scale_outcome_or_statistic_never_recompiles_the_solver(compilations):
+    fit = ebjax.balance(small().assign(z=small().y ** 2, w=small().y > 5), SMALL)
+    fit.bootstrap("y", 20), fit.sensitivity("y").summary()
+    assert set(compilations) >= SOLVING and len(compilations) == len(set(compilations))
+    compilations.clear()
+    fit.bootstrap("z", 40), fit.sensitivity("z").summary()
+    assert not compilations
+    square = ebjax.Statistic(lambda weights, arm, y: jnp.average(y**2, weights=weights), "y", by_arm=True)
+    fit.bootstrap(["y", "z"], 20), fit.bootstrap("w", 20, scale="ratio"), fit.bootstrap(square, 20)
+    fit.sensitivity(square).summary()
+    assert compilations and not SOLVING & set(compilations)
+
+
+@pytest.mark.parametrize(
+    "budget", [{"_survey": 500, "_newton": 900, "_geometry_at": 200, "analyse": 700, "_map_chunks": 1500}]
+)
+def test_the_main_programs_stay_small(nhefs, budget, monkeypatch):
+    sizes, compile_ = {}, programs._compile
+
+    def measuring(lowered, quickly):
+        text = lowered.as_text()
+        name = re.match(r"module @jit_(\w+)", text)[1]
+        sizes[name] = max(sizes.get(name, 0), text.count(" = stablehlo."))
+        return compile_(lowered, quickly)
+
+    monkeypatch.setenv("EBJAX_CACHE", "off")
+    monkeypatch.setattr(programs, "_compile", measuring)
+    monkeypatch.setattr(programs, "_kept", programs._Kept())
+    ebjax.balance(nhefs, FORMULA).bootstrap(OUTCOME, 2)
+    assert {name: sizes[name] for name in budget if sizes[name] > budget[name]} == {}
