@@ -57,7 +57,7 @@ def seconds(work):
     return time.perf_counter() - start
 
 
-def best(work, budget=2.0):
+def best(work, budget=1.0):
     """The best of at least three runs after a first, which compiles."""
     work()
     time.sleep(0.3)  # the last library's threads spin for a while, on the cores that this one needs

@@ -41,11 +41,7 @@ def compilations(monkeypatch):
     seen, obtain = [], programs._obtain
 
     def recording(function, structure, leaves, form):
-        inner = [
-            leaf.function.__name__
-            for leaf in leaves
-            if isinstance(leaf, batch._Chunked) and hasattr(leaf.function, "__name__")
-        ]
+        inner = [leaf.label for leaf in leaves if isinstance(leaf, batch._Chunked)]
         seen.append(inner[0] if inner else function.__name__)
         return obtain(function, structure, leaves, form)
 

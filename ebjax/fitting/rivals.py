@@ -153,15 +153,17 @@ def compare(
         "DVR": lambda: Fit(unweighted, "Difference of means"),
     }
 
-    def row(fit: Callable[[], Fit]) -> tuple[float, float, str]:
+    def row(fit: Callable[[], Fit]) -> tuple[Any, ...]:
         try:
             effect = fit().effect(outcome, variance=variance)
         except (InfeasibleError, ConvergenceError) as error:
-            return np.nan, np.nan, str(error)
-        return effect.estimate, effect.se, ""
+            return np.nan, np.nan, np.nan, np.nan, str(error)
+        return effect.estimate, effect.se, *effect.ci, ""
 
     return pd.DataFrame(
-        map(row, fits.values()), pd.Index(list(fits), name="estimator"), ["estimate", "se", "note"]
+        map(row, fits.values()),
+        pd.Index(list(fits), name="estimator"),
+        ["estimate", "se", "ci_low", "ci_high", "note"],
     )
 
 

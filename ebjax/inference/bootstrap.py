@@ -11,7 +11,7 @@ from jax import Array
 from ebjax.inference.sampling import Sampling
 from ebjax.runtime.batch import Batch
 from ebjax.runtime.machine import Vector
-from ebjax.runtime.programs import Program, Tree
+from ebjax.runtime.programs import Code, Program, Tree
 from ebjax.solver.dual import Status
 from ebjax.statistics.statistic import Measure
 from ebjax.weights.weigher import Data, Fitted, Weigher, Weights, unless_failed
@@ -36,7 +36,27 @@ def refit(resample: Resample, replicate: Array) -> tuple[Weights, Array]:
     """One replicate's weights and status, by the quick phases alone."""
     data = resample.drawn(replicate)
     fitted = resample.weigher.fit(data, resample.start, thorough=False)
-    return resample.weigher.weigh(data, fitted), fitted.status
+    weights = resample.weigher.weigh(data, fitted)
+    # A population that the weigher did not reweight is drawn again by the few statistics that read it.
+    return weights._replace(population=None) if weights.own is None else weights, fitted.status
+
+
+@dataclass(frozen=True)
+class _Measuring:
+    function: Callable[[Tree, Weights], Array]
+    __name__ = "measure"
+
+    def __call__(self, shared: tuple[Resample, Tree], one: tuple[Weights, Array]) -> Array:
+        (resample, arguments), (weights, replicate) = shared, one
+        if weights.population is None:
+            focal, mass = resample.weigher.focal, resample.drawn(replicate).mass
+            weights = weights._replace(
+                population=mass if focal is None else mass * (resample.sampling.arms.codes == focal)
+            )
+        return self.function(arguments, weights)
+
+    def __repr__(self) -> str:
+        return repr(Code.ours(self.function))
 
 
 @dataclass(frozen=True)
@@ -48,7 +68,16 @@ class Replicates:
     def __call__(self, batch: Batch, arguments: tuple[Resample, Tree]) -> Vector:
         resample, shared = arguments
         weights, statuses = batch.map(refit, resample, batch.indices)
-        results, statuses = batch.fetch((batch.map(self.function, shared, weights), statuses))
+        results, statuses = batch.fetch(
+            (
+                batch.map(
+                    _Measuring(self.function),
+                    (resample._replace(start=None), shared),
+                    (weights, batch.indices),
+                ),
+                statuses,
+            )
+        )
         results[statuses != Status.CONVERGED] = np.nan
         # A hard replicate would hold up its whole chunk, so it is refitted alone.
         for place in np.flatnonzero(statuses == Status.MAX_STEPS):

@@ -9,17 +9,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ebjax.inference.sampling import Sampling
 from ebjax.runtime.programs import Program
 from ebjax.solver.linalg import Gram
-from ebjax.weights.layout import ByArm, ByGroup
+from ebjax.weights.layout import ByArm, ByGroup, Membership
 
 
 class Regression(NamedTuple):
     terms: ByArm | ByGroup
     treatment: Array  # (N,)
     outcome: Array  # (N,)
-    sampling: Sampling
+    arms: Membership
     involved: Array  # (arms,), which are compared
 
 
@@ -34,8 +33,8 @@ class Moments(NamedTuple):
 @Program
 def moments(regression: Regression, shares: Array) -> Moments:
     """Each arm counts by its effective sample size."""
-    by_arm = regression.sampling.arm_shares(shares)
-    sizes = regression.involved / jnp.sum(by_arm**2, axis=1)
+    arms = regression.arms
+    sizes = regression.involved / arms.concentration(shares)
 
     def of_group(terms: ByArm, rows: tuple[Array, Array], _: None) -> Moments:
         mass, pair = rows
@@ -48,7 +47,10 @@ def moments(regression: Regression, shares: Array) -> Moments:
         ]
         return Moments(*jax.tree.map(lambda *arms: sum(arms), *parts), (centred * mass) @ centred.T)
 
-    rows = sizes @ by_arm / jnp.sum(sizes), jnp.stack([regression.treatment, regression.outcome])
+    rows = (
+        shares * (sizes / jnp.sum(sizes))[arms.codes],
+        jnp.stack([regression.treatment, regression.outcome]),
+    )
     return regression.terms.each(of_group, rows)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from ebjax.inference import streams
+from ebjax.weights.layout import Membership
 
 KINDS = ("bayesian", "multinomial")
 ALONE = 1 - 1e-6  # a leverage or share above this is one row or cluster carrying something by itself
@@ -29,28 +30,22 @@ class Spread(NamedTuple):
 class Sampling:
     units: Array  # (N,), the number of each row's sampling unit: the row itself, or its cluster
     count: Array  # (), of units
-    arms: Array  # (N,), the arms that are compared
-    arm_count: int = field(metadata={"static": True})
+    arms: Membership
     clusters: int = field(default=0, metadata={"static": True})  # room for this many; 0 if the units are rows
-
-    def arm_shares(self, shares: Array) -> Array:
-        """(arms, N): each row's share of its own arm."""
-        masses = jnp.stack([jnp.where(self.arms == arm, shares, 0.0) for arm in range(self.arm_count)])
-        return masses / jnp.sum(masses, axis=1, keepdims=True)
 
     def spread(
         self, influence: Array, corrected: Array, shares: Array, present: Array, involved: Array
     ) -> Spread:
         """From influences (..., N) without and with leverage. `involved` (contrasts, arms) marks who is compared."""
         if not self.clusters:
-            concentration = jnp.sum(self.arm_shares(shares) ** 2, axis=1)
+            concentration = self.arms.concentration(shares)
             return Spread(corrected, influence, influence, concentration, jnp.full(len(involved), jnp.inf))
 
         def by_cell(values: Array) -> Array:
             sums = jax.ops.segment_sum(
-                values.T, self.units * self.arm_count + self.arms, self.clusters * self.arm_count
+                values.T, self.units * self.arms.count + self.arms.codes, self.clusters * self.arms.count
             )
-            return sums.reshape(self.clusters, self.arm_count, *sums.shape[1:]).T
+            return sums.reshape(self.clusters, self.arms.count, *sums.shape[1:]).T
 
         held = by_cell(shares)
         held /= jnp.sum(held, axis=1, keepdims=True)

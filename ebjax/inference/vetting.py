@@ -11,6 +11,7 @@ from ebjax.errors import DataError
 from ebjax.inference import streams
 from ebjax.runtime.programs import Program, is_ours
 from ebjax.statistics.statistic import Measure
+from ebjax.weights.layout import Membership
 from ebjax.weights.weigher import Weights
 
 _MOST_MISSED = 0.15  # of a change in the statistic, by its gradient
@@ -37,10 +38,12 @@ def _refuse_reading_weightless_rows(measure: Measure, weights: Weights, name: st
     for column in measure.columns:
         shares[[np.argmin(column), np.argmax(column)]] = 0
     arm, columns, fewer = jax.tree.map(
-        lambda vector: vector[shares > 0], (measure.arm, measure.columns, shares)
+        lambda vector: vector[shares > 0], (measure.arms.codes, measure.columns, shares)
     )
     with_them = _parts(measure, Weights(shares, shares))
-    without = _parts(replace(measure, arm=arm, columns=columns), Weights(fewer, fewer))
+    without = _parts(
+        replace(measure, arms=Membership(arm, measure.arms.count), columns=columns), Weights(fewer, fewer)
+    )
     size = max((np.abs(column).max() for column in measure.columns), default=1.0)
     if not np.allclose(with_them, without, 1e-7, 1e-10 * size, equal_nan=True):
         raise DataError(

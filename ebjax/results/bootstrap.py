@@ -73,7 +73,7 @@ class Bootstrap(Printable):
     @property
     def normal_ci(self) -> tuple[Any, Any]:
         """The estimate, give or take a multiple of `se`."""
-        return self._interval(np.array(self._found[0].limits(self._question.level)))
+        return self._interval(self._found[0].limits(self._question.level))
 
     def table(self) -> pd.DataFrame:
         columns = dict(
@@ -114,10 +114,9 @@ class Bootstrap(Printable):
             f"seed {plan.seed}, on {self.device}. Every replicate refits the weights."
         ]
         if question.variance == "corrected":
-            factors = ", ".join(
-                f"{factor:.3f}" for factor in self._effect._evidence.widening(question.level)[1]
-            )
-            notes[0] += f" The interval is widened by {factors} for leverage."
+            factors = ", ".join(f"{factor:.3f}" for factor in self._effect._evidence.widening())
+            notes[0] += f" It is widened by {factors} for leverage, and allows for all that effect() does."
+            notes += self._effect._interval_notes()
         if self.failed:
             notes.append(f"{self.failed:,} replicates could not be balanced. They are NaN, and left out.")
         return Summary(

@@ -71,10 +71,14 @@ class MarginalModel:
             question.weighting, question.sampling, function, self._model(check_strengths(strengths))
         )
         tail = (1 - question.level) / 2
-        ends = [
-            np.nanquantile(results[..., side], share, axis=0) for side, share in enumerate([tail, 1 - tail])
-        ]
-        return found + (np.stack(ends, axis=1) - found) * self.effect._evidence.widening(question.level)[1]
+        low, high = (
+            np.nanquantile(results[..., 0], tail, axis=0),
+            np.nanquantile(results[..., 1], 1 - tail, axis=0),
+        )
+        margins = self.effect._evidence.protected(
+            np.array([found[:, 0] - low, high - found[:, 1]]), question.level
+        )
+        return found + margins.T * [-1, 1]
 
     def breakdown(self, plan: Plan | None) -> float:
         """The least strength at which the bounds, or given a `plan` their interval, include no effect."""

@@ -7,17 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ebjax.errors import DataError
+from ebjax.errors import DataError, listing
 from ebjax.frames.columns import count
 from ebjax.inference.bootstrap import figures_and_parts
 from ebjax.inference.influence import Analysis, Variance
-from ebjax.inference.intervals import Evidence
-from ebjax.report.summary import Printable, Summary
+from ebjax.inference.intervals import Evidence, natural
+from ebjax.report.summary import Printable, Summary, number
 from ebjax.results.question import Question
 from ebjax.results.resampling import Plan
 from ebjax.runtime.machine import Vector
+from ebjax.runtime.programs import Program
+from ebjax.statistics.adjustment import Adjustment
 
 _RATIOS = {"difference": "Difference in", "ratio": "Ratio of", "odds_ratio": "Odds ratio of"}
+_unreached = Program(Adjustment.unreached)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,45 +44,42 @@ class Effect(Printable):
                 "A term of adjust does not vary in one arm, yet differs from the target population there, "
                 "so the regression cannot reach that population. Drop or coarsen the term."
             )
-        if not np.isfinite(analysis.values).all():
+        if not np.isfinite(analysis.evidence[:, 0]).all():
             raise DataError(question.statistic.undefined(measure, question.reading, analysis.parts))
         if not measure.smooth:
             if replicates is None:
                 replicates = Plan().run(question.weighting, question.sampling, figures_and_parts, measure)
             analysis = _with_variance_of(replicates[np.isfinite(replicates[:, 0])], analysis)
-        return cls(question, analysis, Evidence.of(analysis, question.variance))
+        return cls(question, analysis, analysis.evidence_for(question.variance))
 
     def _less(self, published: float, se: float) -> "Effect":
         """This effect less an independent one."""
-        evidence = self._evidence._replace(
-            value=self._evidence.value - published, se=np.hypot(self._evidence.se, se)
-        )
-        return replace(self, _evidence=evidence, _compared=True)
+        return replace(self, _evidence=self._evidence.less(published, se), _compared=True)
 
     @cached_property
     def _columns(self) -> dict[str, Vector]:
         table = self._evidence.table(self._question.measure.scale, self._question.level)
         return table | {"p_value": np.where(self._by_construction, np.nan, table["p_value"])}
 
-    def _column(self, name: str) -> Any:
-        return self._question.labelled(self._columns[name], name)
-
     @property
     def estimate(self) -> float | pd.Series:
-        return self._column("estimate")
+        return self._question.labelled(
+            natural(self._evidence.value, self._question.measure.scale), "estimate"
+        )
 
     @property
     def se(self) -> float | pd.Series:
-        return self._column("se")
+        return self._question.labelled(self._evidence.se, "se")
 
     @property
     def ci(self) -> tuple[float, float] | tuple[pd.Series, pd.Series]:
-        return self._column("ci_low"), self._column("ci_high")
+        low, high = natural(self._evidence.limits(self._question.level), self._question.measure.scale)
+        return self._question.labelled(low, "ci_low"), self._question.labelled(high, "ci_high")
 
     @property
     def p_value(self) -> float | pd.Series:
         """NaN for an outcome that is balanced by construction."""
-        return self._column("p_value")
+        return self._question.labelled(self._columns["p_value"], "p_value")
 
     @property
     def vcov(self) -> pd.DataFrame:
@@ -95,14 +95,17 @@ class Effect(Printable):
     @property
     def means_se(self) -> pd.Series | pd.DataFrame:
         """The standard errors of `means`."""
-        return self._by_arm(np.sqrt(np.einsum("aam->am", self._variance.parts)))
+        parts = self._variance.parts
+        if parts is None:
+            parts = getattr(self._question.analyse(by_part=True), self._question.variance).parts
+        return self._by_arm(np.sqrt(np.einsum("aam->am", parts)))
 
     @cached_property
     def _subgroups(self) -> pd.DataFrame:
         question, prepared = self._question, self._question.weighting.prepared
         if prepared.groups is None:
             raise DataError("There are no subgroups: fit with by=.")
-        evidence = Evidence.of(question.analyse_groups(), question.variance)
+        evidence = question.analyse_groups().evidence_for(question.variance)
         if not question.measure.smooth:
             evidence = evidence._replace(se=np.full_like(evidence.se, np.nan))
         columns = evidence.table(question.measure.scale, question.level)
@@ -176,13 +179,59 @@ class Effect(Printable):
             how += f", with {count(int(question.sampling.count), 'cluster')}"
         logged = " It is of the log." * (question.measure.scale != "difference")
         adjusted = " The means are adjusted by regression within each arm." * (question.adjusters is not None)
-        return f"{100 * question.level:g}% interval. {how}.{logged}{adjusted}"
+        return f"{100 * question.level:g}% {self._kind()}. {how}.{logged}{adjusted}"
+
+    def _kind(self) -> str:
+        evidence, shares = self._evidence, ~np.isnan(self._evidence.share)
+        kinds = ["interval from Wilson's for each share"] if shares.any() else []
+        if not shares.all():
+            least, several = (
+                evidence.freedom[~shares].min(),
+                " or more" * (len(set(evidence.freedom[~shares])) > 1),
+            )
+            kind = (
+                "normal interval"
+                if least > 1e9
+                else f"t interval on {least:,.0f}{several} degrees of freedom"
+            )
+            skewed = np.fmax(evidence.skew_down, evidence.skew_up).max() > 0.005
+            kinds.append(kind + ", lengthened for skewness" * bool(skewed))
+        return "; otherwise a ".join(kinds)
+
+    def _interval_notes(self) -> list[str]:
+        """The events of each binary outcome, and what imbalance has added to the interval."""
+        question, weighting, notes = self._question, self._question.weighting, []
+        for label, y in question.statistic.events(question.reading):
+            arms, events = question.sampling.arms.codes[weighting.shares > 0], y[weighting.shares > 0]
+            counts = enumerate(zip(np.bincount(arms, events), np.bincount(arms), strict=True))
+            by_arm = (
+                f"{ones:,.0f} of {rows:,} {question.arms.describe(arm)}" for arm, (ones, rows) in counts
+            )
+            notes.append(f"Events in {label}, unweighted: {'; '.join(by_arm)}.")
+        adjusted, value = natural(
+            np.array([self._evidence.adjusted, self._evidence.value]), question.measure.scale
+        )
+        if np.isfinite(adjusted).any():
+            regressors = question.regressors_with_adjusters
+            missed = np.flatnonzero(
+                regressors.written.narrow(_unreached(question.guard(weighting), weighting.weights))
+            )
+            advice = ""
+            if len(missed):
+                advice = f" It cannot reach {listing(regressors.terms[j].name for j in missed)}, which an arm lacks."
+            elif question.statistic.is_mean and len(weighting.prepared.arms.levels) > 1:
+                advice = " Pass adjust=True to remove the gap."
+            notes.append(
+                "The weights leave imbalance. Regression on the terms moves the estimate by "
+                f"{', '.join(map(number, adjusted - value))}, so the interval spans that estimate's too.{advice}"
+            )
+        return notes
 
     def _describe(self) -> Summary:
         parts: list[str | pd.DataFrame] = [self.table().loc[:, :"p_value"], self._how()]
         if self._compared:
             parts.append("The published comparator is subtracted, and its variance added.")
-        parts += self._construction_notes()
+        parts += self._interval_notes() + self._construction_notes()
         if np.isnan(self._evidence.se).any():
             parts.append("One row carries all of an arm's weight, so there is no standard error.")
         if self._question.weighting.prepared.groups is not None:
@@ -197,11 +246,14 @@ class Effect(Printable):
 def _with_variance_of(replicates: Vector, analysis: Analysis) -> Analysis:
     centred, size = (
         (replicates - replicates.mean(axis=0)) / np.sqrt(len(replicates) - 1),
-        len(analysis.values),
+        len(analysis.evidence),
     )
     figures, parts = centred[:, :size], centred[:, size:].reshape(-1, *analysis.parts.shape)
     # The analysis has zeros, or NaN where there can be no standard error.
     variance = Variance(
         analysis.corrected.figures + figures.T @ figures, np.einsum("ram,rbm->abm", parts, parts)
     )
-    return analysis._replace(corrected=variance, asymptotic=variance, plain=np.diag(variance.figures))
+    known = analysis.evidence_for("corrected")
+    evidence = Evidence.normal(known.value, np.sqrt(np.diag(variance.figures)))
+    evidence = evidence._replace(freedom=known.freedom, adjusted=known.adjusted, adjusted_se=evidence.se)
+    return analysis._replace(corrected=variance, asymptotic=variance, evidence=np.stack(evidence, axis=-1))

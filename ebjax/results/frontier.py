@@ -82,6 +82,8 @@ class Frontier(Printable):
         return balance_plots.frontier(self._table, str(self._question.reading.labels[0]), ax)
 
     def _describe(self) -> Summary:
-        note = "Intervals count sampling error only, not the bias from the imbalance that is left."
+        note = (
+            "Each default interval also spans that of the estimate adjusted for the imbalance that is left."
+        )
         table = self._table.reset_index().set_axis([""] * len(self._table))
         return Summary(f"Frontier: {self._question.title}", [table, note])

@@ -173,12 +173,11 @@ class OmittedVariable:
 
     @cached_property
     def _regressors(self) -> Regressors:
-        question, prepared = self.effect._question, self.effect._question.weighting.prepared
-        if not question.statistic.is_mean:
+        if not (question := self.effect._question).statistic.is_mean:
             raise DataError(
                 f"The omitted-variable figures are of a linear regression, so not of {question.statistic.name}."
             )
-        return prepared.regressors.joined(question.adjusters)
+        return question.regressors_with_adjusters
 
     @cached_property
     def _included(self) -> Vector:
@@ -195,12 +194,12 @@ class OmittedVariable:
     def _regression(self) -> Regression:
         question, measure = self.effect._question, self.effect._question.measure
         signs = np.array(measure.contrasts[0])
-        treatment = 1.0 * (signs[measure.arm] > 0) if measure.by_arm else measure.arm
+        treatment = 1.0 * (signs[measure.arms.codes] > 0) if measure.by_arm else measure.arms.codes
         return Regression(
             self._regressors.written.terms,
             treatment,
             measure.columns[0],
-            question.sampling,
+            question.sampling.arms,
             1.0 * (signs != 0),
         )  # type: ignore[arg-type]
 

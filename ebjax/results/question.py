@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ import pandas as pd
 from ebjax.errors import DataError, check_choice, check_level, listing
 from ebjax.frames.arms import Arms
 from ebjax.frames.prepare import Prepared, Regressors, read_regressors
-from ebjax.inference.influence import VARIANCES, Analysis, analyse, analyse_groups
+from ebjax.inference.influence import VARIANCES, Analysis, Asking, analyse, analyse_groups
 from ebjax.inference.intervals import Evidence
 from ebjax.inference.sampling import Sampling
 from ebjax.inference.vetting import vetted
@@ -20,6 +21,7 @@ from ebjax.runtime.machine import Vector, padded_rows
 from ebjax.statistics.adjustment import Adjustment
 from ebjax.statistics.means import Means, Slopes
 from ebjax.statistics.statistic import Measure, Reading, Statistic
+from ebjax.weights.layout import Membership
 from ebjax.weights.weigher import Weights
 
 _SCALE_NAMES = {"difference": "", "ratio": ", as a ratio", "odds_ratio": ", as an odds ratio"}
@@ -68,31 +70,56 @@ class Question:
         kind = "Effect" if estimand == "calibration" else estimand
         return f"{kind} of {self.arms.name} on {what}{_SCALE_NAMES[self.measure.scale]}"
 
-    def analyse(self, refit: Weighting | None = None) -> Analysis:
-        at, leverages = refit or self.weighting, (refit or self.weighting).leverages
+    @cached_property
+    def regressors_with_adjusters(self) -> Regressors:
+        return self.weighting.prepared.regressors.joined(self.adjusters)
+
+    def guard(self, at: Weighting) -> Adjustment | None:
+        """The regression that guards the interval, if the weights leave terms out of balance."""
+        prepared, adjusted = at.prepared, self.adjusters is at.prepared.regressors
+        if self.variance != "corrected" or adjusted or not at.weigher.leaves_imbalance(at.data):
+            return None
+        regressors = self.regressors_with_adjusters
+        # A target that is only a ceiling or a floor is not one to adjust to.
+        equalities = np.array([not getattr(term, "side", 0) for term in regressors.terms])
         if (
-            self.arms is not at.prepared.arms
-        ):  # a row of a small group counts for more in it than in the sample
-            leverages = np.maximum(
-                leverages, at.shares / np.bincount(self.sampling.arms, at.shares)[self.sampling.arms]
-            )
-        return analyse(at.weigher, at.data, at.fitted, self.measure, self.sampling, leverages)
+            at.data.tolerance is not None
+            and not prepared.written.narrow(at.data.tolerance)[equalities[: len(prepared.terms)]].any()
+        ):
+            return None
+        return Adjustment(
+            at.weigher, regressors.written.terms, regressors.written.widen(equalities), at.data.shift, True
+        )
+
+    def _asking(self, at: Weighting, by_part: bool = False) -> Asking:
+        measure = self.measure
+        if measure.shares is None:
+            by_part |= bool(self.statistic.events(self.reading))
+        return Asking(measure, self.sampling, self.guard(at), by_part or bool(measure.shares))
+
+    def analyse(self, refit: Weighting | None = None, by_part: bool = False) -> Analysis:
+        at = refit or self.weighting
+        leverages, arms = at.leverages, self.sampling.arms.codes
+        if self.arms is not at.prepared.arms:
+            # A row of a small group counts for more in it than in the sample.
+            leverages = np.maximum(leverages, at.shares / np.bincount(arms, at.shares)[arms])
+        return analyse(at.weigher, at.data, at.fitted, self._asking(at, by_part), leverages)
 
     def evidence(self, refit: Weighting) -> Evidence:
-        return Evidence.of(self.analyse(refit), self.variance)
+        return self.analyse(refit).evidence_for(self.variance)
 
     def analyse_groups(self) -> Analysis:
         """Stacked in the order of the groups' levels."""
         at, sampling, prepared = self.weighting, self.sampling, self.weighting.prepared
         assert prepared.groups is not None and prepared.layout.groups is not None
-        if (
-            sampling.clusters
-        ):  # numbered afresh in each group, so that the work does not grow with their product
+        if sampling.clusters:
+            # Numbered afresh in each group, so that the work does not grow with groups times clusters.
             group = prepared.groups.codes[prepared.layout.rows]
             cells, units = np.unique(group * sampling.clusters + sampling.units, return_inverse=True)
             units = units - np.searchsorted(cells, group * sampling.clusters)
             sampling = replace(sampling, units=units, clusters=padded_rows(units.max().item() + 1))
-        found = analyse_groups(at.weigher.inner, at.data, at.fitted, self.measure, sampling, at.leverages)  # type: ignore[attr-defined]
+        asking = self._asking(at)._replace(sampling=sampling)
+        found = analyse_groups(at.weigher, at.data, at.fitted, asking, at.leverages)
         return jax.tree.map(lambda part: part[np.argsort(prepared.layout.groups)], found)
 
 
@@ -101,7 +128,7 @@ class _Frame:
     """The fit's own table, as the source of a statistic's columns."""
 
     prepared: Prepared
-    arm: Vector
+    arms: Membership
 
     def numbers(self, column: Any) -> tuple[Hashable, Vector]:
         name, values = self.prepared.rows.numbers(column, "outcome")
@@ -147,8 +174,12 @@ def ask(
         check_choice("contrast", contrast, contrasts)
         contrasts = {contrast: contrasts[contrast]}
     sampling = read_sampling(weighting, arms, cluster)
-    arm = layout.gather(prepared.variables[arms.name]) if prepared.estimand == "dose" else sampling.arms  # type: ignore[arg-type]
-    source = _Frame(prepared, arm if isinstance(statistic, Means) else arm.astype(np.result_type(arm, int)))
+    codes = (
+        layout.gather(prepared.variables[arms.name]) if prepared.estimand == "dose" else sampling.arms.codes
+    )
+    if not isinstance(statistic, Means):  # sums of int8 would wrap around
+        codes = codes.astype(np.result_type(codes, int))
+    source = _Frame(prepared, replace(sampling.arms, codes=codes))
     measure, reading = statistic.bind(
         source,
         arms.coefficients if not statistic.by_arm else tuple(contrasts.values()),
@@ -196,9 +227,11 @@ def _as_statistic(weighting: Weighting, outcome: Any) -> Statistic:
 
 def read_sampling(weighting: Weighting, arms: Arms, cluster: Any) -> Sampling:
     prepared, layout = weighting.prepared, weighting.prepared.layout
-    compared = layout.arms if arms is prepared.arms else arms.codes[layout.rows], len(arms.levels)
+    compared = (
+        layout.membership if arms is prepared.arms else Membership(arms.codes[layout.rows], len(arms.levels))
+    )
     if cluster is None:
-        return Sampling(layout.rows, np.int64(len(prepared.rows)), *compared)  # type: ignore[arg-type]
+        return Sampling(layout.rows, np.int64(len(prepared.rows)), compared)  # type: ignore[arg-type]
     name, clusters = prepared.rows.categories(cluster, "cluster")
     for arm in range(len(arms.levels)):
         codes = clusters.codes[(arms.codes == arm) & (weighting.by_row > 0)]
@@ -208,4 +241,4 @@ def read_sampling(weighting: Weighting, arms: Arms, cluster: Any) -> Sampling:
                 "so there is no standard error, by bootstrap either. Leave out cluster= for the estimate alone."
             )
     count = len(clusters.levels)
-    return Sampling(clusters.codes[layout.rows], np.int64(count), *compared, padded_rows(count))  # type: ignore[arg-type]
+    return Sampling(clusters.codes[layout.rows], np.int64(count), compared, padded_rows(count))  # type: ignore[arg-type]

@@ -24,7 +24,7 @@ def fewest_to_flip(effect: Effect, influence: Vector, significance: bool) -> Rem
 
     def distance(at: Evidence) -> float:
         """From no effect, of the estimate or of its nearer limit."""
-        return float(sign * (at.limits(level)[sign < 0] if significance else at.value)[0])
+        return float(sign * (at.limits(level)[int(sign < 0)] if significance else at.value)[0])
 
     side = 1.0 if distance(effect._evidence) > 0 else -1.0
     pushes = side * sign * influence

@@ -1,6 +1,8 @@
 """The one runner for many replicates: `vmap` in chunks, on every core and device, or on a Dask cluster."""
 
+import functools
 import sys
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -10,9 +12,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import jax
 import numpy as np
 from jax import Array, lax
+from jax.stages import Compiled
 
 from ebjax.runtime.machine import Vector, cores, memory
-from ebjax.runtime.programs import Program, Tree, default_device, placed
+from ebjax.runtime.programs import Code, Program, Tree, default_device, placed
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -23,16 +26,20 @@ _WORK_PER_CALL = 2**29  # rows times terms: a fraction of a second, so that Ctrl
 
 @dataclass(frozen=True)
 class _Chunked:
-    function: Callable[[Tree, Tree], Tree]
+    code: Code
     chunk: int
     heavy: ClassVar[bool] = True
+
+    @property
+    def label(self) -> str:
+        return str(getattr(self.code.function, "__name__", "batch"))
 
 
 @Program
 def _map_chunks(how: _Chunked, shared: Tree, varying: Tree, count: Array) -> Tree:
     """Several chunks in one call, which then pays once for its working memory and the trip to the device."""
     size = len(jax.tree.leaves(varying)[0])
-    mapped = jax.jit(jax.vmap(lambda one: how.function(shared, one)))
+    mapped = jax.jit(jax.vmap(lambda one: how.code.function(shared, one)))
     if size == how.chunk:
         return mapped(varying)
 
@@ -52,6 +59,16 @@ def _map_chunks(how: _Chunked, shared: Tree, varying: Tree, count: Array) -> Tre
     return lax.fori_loop(0, -(-count // how.chunk), fill, empty)
 
 
+_measured: weakref.WeakKeyDictionary[Compiled, int] = weakref.WeakKeyDictionary()
+
+
+def _working_bytes(executable: Compiled) -> int:
+    if executable not in _measured:
+        _measured[executable] = getattr(executable.memory_analysis(), "temp_size_in_bytes", 0)
+    return _measured[executable]
+
+
+@functools.cache
 def budget(device: Any) -> int:
     """The bytes that one call may use. Several run at once."""
     if device.platform == "cpu":
@@ -71,11 +88,11 @@ class Batch(NamedTuple):
         """`function(shared, one)` for each replicate, left on the device, in the largest chunks that fit."""
         chunk = self.chunk
         while True:
-            arguments = _Chunked(function, chunk), shared, varying, np.int64(self.count)
-            usage = _map_chunks.compiled(*arguments)[0].memory_analysis()
-            excess = 0 if usage is None else (usage.temp_size_in_bytes - 1) // self.budget
+            arguments = _Chunked(Code.ours(function), chunk), shared, varying, np.int64(self.count)
+            executable, arrays = _map_chunks.compiled(*arguments)
+            excess = (_working_bytes(executable) - 1) // self.budget
             if excess <= 0 or chunk == 1:
-                return _map_chunks.on_device(*arguments)
+                return jax.block_until_ready(executable(*arrays))
             chunk = max(chunk >> excess.bit_length(), 1)
 
     def fetch(self, results: Tree) -> Tree:
@@ -95,14 +112,14 @@ class Job(NamedTuple):
 
     def sizes(self, device: Any, replicates: int) -> tuple[int, int]:
         """Replicates in a chunk, and in a call: powers of two, which on a CPU ignore how many are wanted."""
-        held = 8 * self.rows * (2 if self.shares_terms else 4 + self.terms)
+        held = 8 * self.rows * (1 if self.shares_terms else 4 + self.terms)
         if device.platform != "cpu":
             size = _power_of_two(min(budget(device) // (8 * held), 2 * replicates - 1, 2**16))
             return size, size
         # Chunks should fit in cache, but a shared matrix is only read quickly by enough replicates at once.
         wanted = min(max(2**17 // self.rows, self.terms), 32)
         if not self.shares_terms:
-            wanted = min(2**18 // (self.rows * (8 + self.terms)), 64)
+            wanted = min(2**19 // (self.rows * (8 + self.terms)), 64)
         chunk = _power_of_two(min(wanted, budget(device) // (8 * held)))
         work = self.rows * (self.terms + 16) * (1 if self.shares_terms else 16 * self.fits)
         return chunk, max(_power_of_two(min(_WORK_PER_CALL // work, _BYTES_PER_CALL // held, 1024)), chunk)

@@ -114,30 +114,32 @@ def _obtain(function: Callable[..., Any], structure: Any, leaves: list[Any], for
     def build() -> Compiled:
         return _compile(jax.jit(flat).lower(*shapes), quickly)
 
-    flat.__name__ = function.__name__
+    flat.__name__ = next((one.label for one in statics.values() if hasattr(one, "label")), function.__name__)
     name = " ".join(map(_spelt, (function, structure, *form)))
     with jax.enable_x64(True):
         # A user's function may hold data, and an address names nothing in another process.
         return build() if _USERS in name or " at 0x" in name else store.fetch(name, default_device(), build)
 
 
-# XLA otherwise leaves half of an AVX-512 register idle, and its newer emitters take twice as long to
-# compile the same loops. An option that this JAX does not know is dropped.
-_options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_use_fusion_emitters": False}
+# XLA otherwise leaves half of an AVX-512 register idle. Other processors ignore the preference.
+_ALWAYS = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_parallel_codegen_split_count": 2}
+_QUICKLY = {
+    "xla_backend_optimization_level": 0,
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_use_fusion_emitters": False,
+}
+_unknown: set[str] = set()  # options that this JAX has refused
 
 
 def _compile(lowered: jax.stages.Lowered, quickly: bool) -> Compiled:
-    options = _options | {"xla_cpu_parallel_codegen_split_count": 2}
-    if quickly and default_device().platform == "cpu":
-        options |= {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+    options = _ALWAYS | _QUICKLY if quickly and default_device().platform == "cpu" else _ALWAYS
     while True:
         try:
-            return lowered.compile(options)
+            return lowered.compile({name: value for name, value in options.items() if name not in _unknown})
         except jax.errors.JaxRuntimeError as error:
-            if not (unknown := [name for name in options if name in str(error)]):
+            if not (refused := {name for name in options if f"'{name}'" in str(error)}):
                 raise
-            del options[unknown[0]]
-            _options.pop(unknown[0], None)
+            _unknown.update(refused)
 
 
 class _Kept:
@@ -149,7 +151,6 @@ class _Kept:
         self._process: int | None = None
 
     def get(self, key: Hashable, make: Callable[[], Compiled]) -> Compiled:
-        self.refuse_fork()
         with self._guard:
             lock, found = self._entries.setdefault(key, (threading.Lock(), []))
             self._entries.move_to_end(key)
@@ -173,21 +174,25 @@ _kept = _Kept()
 
 
 def default_device() -> Any:
+    _kept.refuse_fork()
     chosen = jax.default_device.value
     return jax.local_devices(backend=chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
 
 
 def placed(tree: T, device: Any = None) -> T:
-    """With its arrays on a device, so that no later call sends them again. A CPU shares aligned ones."""
-    _kept.refuse_fork()
+    """With its arrays on a device, so that no later call sends them again."""
     with jax.enable_x64(True):
         return jax.tree.map(lambda x: jax.device_put(x, device) if isinstance(x, _ARRAYS) else x, tree)
 
 
+def resident(tree: T) -> T:
+    """Kept where programs read it. A CPU reads aligned NumPy arrays as they are."""
+    return tree if default_device().platform == "cpu" else placed(tree)
+
+
 def is_traced(arguments: Tree) -> bool:
-    """Whether the caller is inside `jit`, `vmap` or `grad`, which must then be in float64 too."""
-    probe = placed(np.False_)  # under `jit`, even constants are traced
-    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((arguments, probe)))
+    """Whether they come from a `jit`, `vmap` or `grad`, which must then be in float64 too."""
+    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments))
     if traced and not jax.enable_x64.value:
         raise Error(
             "ebjax computes in float64, but this JAX transformation runs in float32. Add "

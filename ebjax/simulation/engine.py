@@ -156,7 +156,9 @@ class _Planner(NamedTuple):
         if statistic is None:
             return measure
         first = call(code, values, np.int64(0))
-        shares = first.sample.present / np.bincount(measure.arm, first.sample.present)[measure.arm]
+        shares = (
+            first.sample.present / np.bincount(measure.arms.codes, first.sample.present)[measure.arms.codes]
+        )
         tried = vetted(measure.with_columns(first.columns[place]), Weights(shares, shares), statistic.name)
         return tried.with_columns(())
 
@@ -170,10 +172,16 @@ class _Planner(NamedTuple):
             raise DataError(
                 f"The statistic of {name!r} has no useful gradient, and matching has no bootstrap."
             )
-        sampling = Sampling(notes.rows, np.int64(notes.rows.max() + 1), notes.arms, 2)  # type: ignore[arg-type]
+        sampling = Sampling(notes.rows, np.int64(notes.rows.max() + 1), measure.arms)  # type: ignore[arg-type]
         formula = "asymptotic" if variance == "asymptotic" else "corrected"
         asked = Asked(
-            recipe, measure, adjust, sampling, formula, estimator.replicates * (variance == "bootstrap")
+            recipe,
+            measure,
+            adjust,
+            estimator.guard(notes.used, notes.width),
+            sampling,
+            formula,
+            estimator.replicates * (variance == "bootstrap"),
         )
         return (asked, place, str(estimator.columns)), variance
 

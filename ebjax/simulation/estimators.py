@@ -78,10 +78,14 @@ class Recipe(NamedTuple):
         self, template: Measure, adjust: Picked | None, sample: Arranged, columns: tuple[Array, ...]
     ) -> Measure:
         total = jnp.sum(self.weigher.population(self.data(sample)))
-        adjustment = (
-            None if adjust is None else Adjustment(self.weigher, adjust.of(sample)[0], adjust.considered)
+        return replace(template, columns=columns, total=total, adjustment=self.adjustment(adjust, sample))
+
+    def adjustment(self, picked: Picked | None, sample: Arranged, guard: bool = False) -> Adjustment | None:
+        return (
+            None
+            if picked is None
+            else Adjustment(self.weigher, picked.of(sample)[0], picked.considered, None, guard)
         )
-        return replace(template, columns=columns, total=total, adjustment=adjustment)
 
 
 def _tolerance_units(data: Data, focal: int | None) -> Array:
@@ -159,6 +163,12 @@ class Estimator:
 
     def used(self, width: int) -> list[int]:
         return list(dict.fromkeys(column for columns in self._columns(width) for column in columns or ()))
+
+    def guard(self, arranged: Sequence[int], width: int) -> Picked | None:
+        """The columns of its terms and its adjustment, unless it adjusts for all of them already."""
+        terms, _, adjust = (columns or [] for columns in self._columns(width))
+        unguarded = self.variance == "asymptotic" or set(terms) <= set(adjust)
+        return None if unguarded else Picked.among(arranged, list(dict.fromkeys(terms + adjust)))
 
     def recipe(
         self, arranged: Sequence[int], width: int, cell: Mapping[str, Any]

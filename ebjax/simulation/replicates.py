@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from ebjax.inference import streams
 from ebjax.inference.bootstrap import Resample
-from ebjax.inference.influence import analyse
+from ebjax.inference.influence import Asking, analyse
 from ebjax.inference.intervals import Evidence
 from ebjax.inference.sampling import Sampling
 from ebjax.runtime.batch import Batch
@@ -35,14 +35,16 @@ class Asked(NamedTuple):
     recipe: Recipe
     measure: Measure  # without its columns
     adjust: Picked | None
+    guard: Picked | None
     sampling: Sampling  # of rows
     variance: str
     replicates: int  # of its bootstrap; 0 for none
+    by_part: bool = False
 
     def on(self, sample: Arranged, columns: tuple[Array, ...]) -> tuple[Measure, Sampling]:
         sampling = self.sampling
         if sample.cluster is not None:
-            sampling = Sampling(sample.cluster, sampling.count, sampling.arms, 2, len(sample.cluster))
+            sampling = Sampling(sample.cluster, sampling.count, sampling.arms, len(sample.cluster))
         return self.recipe.measure(self.measure, self.adjust, sample, columns), sampling
 
 
@@ -66,14 +68,18 @@ def _fit(recipe: Recipe, one: tuple[Arranged, Fitted | None]) -> Fitted:
 
 
 def _assess(asked: Asked, one: tuple[Arranged, tuple[Array, ...], Fitted]) -> Array:
-    """The fields of `Evidence`, by outcome."""
-    (sample, columns, fitted), weigher = one, asked.recipe.weigher
-    analysis = analyse(weigher, asked.recipe.data(sample), fitted, *asked.on(sample, columns), None)
-    evidence = Evidence.of(analysis, asked.variance)
+    """By outcome, the fields of `Evidence`; or just the first two, for a normal interval."""
+    (sample, columns, fitted), recipe, weigher = one, asked.recipe, asked.recipe.weigher
+    data = recipe.data(sample)
+    guard = recipe.adjustment(asked.guard, sample, True) if weigher.leaves_imbalance(data) else None
+    analysis = analyse(weigher, data, fitted, Asking(*asked.on(sample, columns), guard, asked.by_part), None)
+    evidence = analysis.evidence
+    if asked.variance == "asymptotic":
+        evidence = jnp.stack([evidence[:, 0], jnp.sqrt(jnp.diag(analysis.asymptotic.figures))], axis=-1)
     if sample.cluster is not None:
         usable = weigher.smooth & jnp.all((sample.cluster >= 0) & (sample.cluster < asked.sampling.count))
-        evidence = evidence._replace(se=jnp.where(usable, evidence.se, jnp.nan))  # type: ignore[arg-type]
-    return unless_failed(fitted, jnp.stack(evidence, axis=-1))
+        evidence = evidence.at[:, 1].multiply(jnp.where(usable, 1.0, jnp.nan))
+    return unless_failed(fitted, evidence)
 
 
 def _bootstrap(
@@ -121,6 +127,10 @@ def run_cell(batch: Batch, cell: Work) -> Vector:
             evidence, limits = Evidence.normal(value, se), np.array([low, high])
         else:
             asked, place, terms = entry
+            binary = asked.measure.shares is None and batch.fetch(drawn.binary).any()
+            asked = asked._replace(
+                by_part=asked.variance != "asymptotic" and bool(asked.measure.shares or binary)
+            )
             inputs = drawn.sample, drawn.columns[place], fit(asked.recipe, terms)
             evidence, limits = _ours(batch, cell, asked, inputs)
         own = np.isfinite(limits).any(axis=0)
@@ -146,7 +156,7 @@ def _ours(batch: Batch, cell: Work, asked: Asked, inputs: Tree) -> tuple[Evidenc
         found[place] = _assess_one(asked, one)
         if resampled is not None:
             resampled[place] = _bootstrap_one(shared, (one, batch.indices[place]))
-    evidence = Evidence(*np.moveaxis(found, -1, 0))
+    evidence = (Evidence.normal if asked.variance == "asymptotic" else Evidence)(*np.moveaxis(found, -1, 0))
     if resampled is None:
         return evidence, np.full((2, *evidence.se.shape), np.nan)
     return evidence.bootstrapped(np.moveaxis(resampled, 1, 0), cell.level)

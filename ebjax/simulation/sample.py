@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from ebjax.errors import DataError, check_choice
-from ebjax.weights.layout import ByArm, Layout, lay_out_sample
+from ebjax.weights.layout import ByArm, Layout, Membership, lay_out_sample
 
 
 class Sample(NamedTuple):
@@ -79,8 +79,8 @@ class SampleSource:
         return cls(sample, layout)
 
     @property
-    def arm(self) -> Array:
-        return self.layout.arms  # type: ignore[return-value]
+    def arms(self) -> Membership:
+        return self.layout.membership
 
     def numbers(self, column: Any) -> tuple[Hashable, Array]:
         check_choice("A statistic's column", column, self.sample.outcomes)

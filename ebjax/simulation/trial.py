@@ -39,14 +39,14 @@ class Drawn(NamedTuple):
     sample: Arranged
     columns: list[tuple[Array, ...]]  # of each distinct statistic
     answers: list[Array]  # of each of the user's estimators, (outcomes, 4): the fields of `Estimate`
+    binary: Array  # whether any outcome is 0/1
     truth: Array | None  # for each estimator and outcome
 
 
 class Notes(NamedTuple):
     """What tracing a trial shows."""
 
-    rows: Vector  # of its layout, like the arms
-    arms: Vector
+    rows: Vector  # of its layout
     width: int  # of x
     used: list[int]  # its columns that are arranged
     measures: dict[str, tuple[Measure, int]]  # for our estimators: without columns, and where those are
@@ -105,10 +105,9 @@ class Trial:
             if sample.truth is None
             else jnp.array([true_effect(sample.truth, *pair) for pair in outcomes], float)
         )
-        notes = Notes(
-            source.layout.rows, source.layout.arms, width, used, measures, outcomes, truth is not None
-        )
-        return Drawn(source.arranged(used), list(columns.values()), answers, truth), notes
+        binary = jnp.any(jnp.stack([jnp.all((y == 0) | (y == 1)) for y in sample.outcomes.values()]))
+        notes = Notes(source.layout.rows, width, used, measures, outcomes, truth is not None)
+        return Drawn(source.arranged(used), list(columns.values()), answers, binary, truth), notes
 
 
 def _given(estimator: Callable[..., Any], keywords: Mapping[str, Any]) -> Callable[[Sample, Array], Any]:

@@ -13,9 +13,9 @@ from jax.typing import ArrayLike
 
 from ebjax.errors import DataError, check_choice
 from ebjax.runtime.machine import Vector, aligned_empty, padded_rows, padded_terms, threaded
-from ebjax.runtime.programs import Program, choose, is_traced, owned, placed
+from ebjax.runtime.programs import Program, choose, is_traced, owned, placed, resident
 from ebjax.solver.dual import Problem, Status
-from ebjax.solver.search import SOLVERS, Root, find_root, tilt_at
+from ebjax.solver.search import SOLVERS, Root, find_root, tilt_at, with_hessian
 from ebjax.solver.terms import Terms, check_size
 
 
@@ -106,7 +106,7 @@ def _solve_traced(rows: Array, targets: Array, base: Array | None, solver: str) 
         jnp.ones(len(rows)) if base is None else _usable(base.astype(float)),
     )
     problem = Problem(Terms((rows - origin).T), targets - origin, base, origin, jnp.ones(len(origin), bool))
-    root = find_root(problem, solver=solver)
+    root = with_hessian(lax.stop_gradient(problem), find_root(problem, solver=solver))
     # A harmless problem stands in for a failed one, whose NaN would reach every shared gradient.
     blank, nothing = jax.tree.map(jnp.zeros_like, (problem, root))
     nothing = nothing._replace(status=root.status, steps=root.steps, boundary=root.boundary.none(blank))
@@ -129,7 +129,7 @@ def _solve_on_host(rows: Vector, targets: Vector, base_weights: Vector | None, s
 
     threaded(transpose, range(0, n, block), rows.size)
     origin, base = np.append(targets, np.zeros(width - k)), base if base_weights is None else _usable(base)
-    problem = placed(Problem(Terms(terms), np.zeros(width), base, origin, np.arange(width) < k))
+    problem = resident(Problem(Terms(terms), np.zeros(width), base, origin, np.arange(width) < k))
     found = _solution(problem, find_root(problem, solver=solver))
     return Solution(
         found.weights[:n].copy(), found.multipliers[:k].copy(), Status(int(found.status)), int(found.steps)

@@ -1,10 +1,13 @@
 """The entropy-balancing problem and its dual (Hainmueller 2012)."""
 
 import enum
+from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 from jax.scipy.special import logsumexp
 
 from ebjax.solver.linalg import Gram
@@ -68,9 +71,19 @@ def tilt(multipliers: Array, problem: Problem) -> Tilt:
     return Tilt(jnp.log(total), mass, mass, total)
 
 
+@jax.custom_jvp
 def dual(multipliers: Array, problem: Problem) -> Array:
     """The objective. Its gradient is the targets less the weighted means, so its minimiser balances."""
     return tilt(multipliers, problem).value
+
+
+@partial(dual.defjvp, symbolic_zeros=True)
+def _dual_jvp(primals: tuple[Array, Problem], tangents: tuple[Array, Problem]) -> tuple[Array, Array]:
+    """Plain autodiff rescales every row before it sums them, which takes a third longer or, on JAX 0.12, far more."""
+    if not all(isinstance(leaf, SymbolicZero) for leaf in jax.tree.leaves(tangents[1])):
+        raise NotImplementedError("The dual is differentiated in its multipliers; its gradient, in anything.")
+    (value, mass, _, total), problem = tilt(*primals), primals[1]
+    return value, (problem.targets - problem.terms.sums(mass) / total) @ tangents[0]
 
 
 def curvature(multipliers: Array, problem: Problem) -> tuple[Array, Gram]:

@@ -30,7 +30,6 @@ def summing_error(problem: Problem) -> Array:
 class Geometry(NamedTuple):
     spread: Array  # (k,), a scale that one outlier cannot inflate
     rounding: Array  # (k,), the error that storing the term may have left in it
-    depth: Array  # (k,), from the target to the nearer end of the range; negative beyond it
     mean: Array  # (k,)
     gram: Gram  # about `mean`
     whitening: Whitening  # of `gram`
@@ -79,14 +78,11 @@ def measure(problem: Problem) -> Geometry:
         gaps = jnp.abs(values - target)
         counted = jnp.where(gaps > negligible, counts, 0.0)
         usual = jnp.where(gaps <= _mean(gaps, counted) * (1 + 1e-9), counted, 0.0)
-        low, high = _range(values, counts)
         rounded = jnp.any((counts > 0) & _may_be_rounded(values + origin))
-        return _mean(gaps, usual), rounded, jnp.minimum(target - low, high - target)
+        return _mean(gaps, usual), rounded
 
     terms, targets, negligible = problem.terms, problem.targets, round_off(problem)
-    typical_gap, rounded, depth = terms.each(
-        describe, 1.0 * (problem.base > 0), targets, problem.origin, negligible
-    )
+    typical_gap, rounded = terms.each(describe, 1.0 * (problem.base > 0), targets, problem.origin, negligible)
 
     # A far-out row would make every term it touches look collinear. Shrinking its weight changes no
     # linear dependence, and keeps it from inflating the SD.
@@ -99,9 +95,13 @@ def measure(problem: Problem) -> Geometry:
     size = jnp.abs(problem.origin + targets) + 2 * typical_gap
     single = jnp.where(rounded, jnp.minimum(4 * EPSILON_32 * size, _MOST_ROUNDING * spread), 0.0)
     rounding = single + negligible + 64 * EPSILON * jnp.abs(mean)
-    return Geometry(
-        spread, rounding, depth, mean, gram, gram.factorised(problem.exact, _noise(rounding, gram))
-    )
+    return Geometry(spread, rounding, mean, gram, gram.factorised(problem.exact, _noise(rounding, gram)))
+
+
+def depth(problem: Problem) -> Array:
+    """From each target to the nearer end of its term's range; negative beyond it."""
+    low, high = problem.terms.each(_range, 1.0 * (problem.base > 0))
+    return jnp.minimum(problem.targets - low, high - problem.targets)
 
 
 def _mean(values: Array, counts: Array) -> Array:

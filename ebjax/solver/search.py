@@ -1,4 +1,4 @@
-"""The search for the multipliers, in phases. Each is a program, and on the host only those needed compile.
+"""The search for the multipliers, in phases. On the host, only those that are needed compile.
 
 1. Rule out rows, if a target is at the end of a term's range.
 2. Start from an earlier root, or from Newton's method on a pilot sample of the rows.
@@ -28,6 +28,7 @@ from ebjax.solver.geometry import (
     BALANCE,
     Boundary,
     Geometry,
+    depth,
     find_boundary,
     measure,
     round_off,
@@ -35,7 +36,7 @@ from ebjax.solver.geometry import (
 )
 from ebjax.solver.implicit import minimiser
 from ebjax.solver.linalg import EPSILON, EPSILON_32, Whitening
-from ebjax.solver.terms import Terms
+from ebjax.solver.terms import BothWays, Terms
 
 SOLVERS = ("newton", "lbfgs")
 _PILOT_ROWS_PER_TERM = 250
@@ -51,8 +52,8 @@ class Root(NamedTuple):
     status: Array
     steps: Array
     boundary: Boundary
-    geometry: Geometry  # under the final weights, on the binding terms
-    rough: Terms | None = None  # for a start that a batch shares: the terms, whitened, in float32
+    geometry: Geometry
+    copies: tuple[Terms, Terms] | None = None  # of the terms, for a start that a batch shares
 
 
 def find_root(
@@ -63,31 +64,23 @@ def find_root(
     Unless `thorough`, the search may give up with `MAX_STEPS`: a batch refits those few problems apart.
     """
     problem, start = constant((problem, start))
-    measured = start is None and _pilot_stride(problem) == 1  # whether the geometry is this problem's own
-    if start is None:
-        sample, root, at_an_end = _survey(problem, None)
-        if thorough:
-            sample, root = only_if(
-                at_an_end, lambda: _survey(problem, _boundary(problem))[:2], (sample, root)
-            )
-        if sample is not None:
-            root = _pilot(sample, root)
+    if start is not None:
+        root = _resume(problem, start, solver)
     else:
-        root = _adapt(start, problem)
+        boundary, at_an_end, beyond = _inspect_ends(problem)
+        boundary = only_if(at_an_end, partial(_boundary, problem), boundary) if thorough else boundary
+        root = _begin(problem, boundary, solver)
+        if not thorough:  # a failure may then be only for want of the boundary phase
+            doubtful = (root.status == Status.INFEASIBLE) & at_an_end & ~beyond
+            root = root._replace(status=jnp.where(doubtful, Status.MAX_STEPS, root.status))
+    if thorough and not _starts_exactly(problem, start is None, solver):
+        root = only_if(root.status != int(Status.CONVERGED), partial(_settle, problem, root), root)
+    return root
 
-    def exactly(root: Root) -> Root:
-        return _newton(problem, _remeasure(problem, root))
 
-    if problem.tolerance is not None or (measured and solver == "newton"):
-        root = _newton(problem, root) if measured else exactly(root)
-    else:
-        root = (_lbfgs if solver == "lbfgs" else _bfgs)(problem, root)
-        if thorough:
-            root = only_if(root.status != int(Status.CONVERGED), partial(exactly, root), root)
-    if start is None and not thorough:
-        root = root._replace(status=jnp.where(_by_a_hair(problem, root), Status.MAX_STEPS, root.status))
-    # Compilation drops this last Hessian unless a derivative, a leverage or a later search uses it.
-    return root._replace(geometry=_geometry_at(problem, root), rough=None)
+def _starts_exactly(problem: Problem, cold: bool, solver: str) -> bool:
+    """Quasi-Newton steps need a smooth dual, and BFGS a start that is near."""
+    return problem.tolerance is not None or (cold and solver == "newton" and _pilot_stride(problem) == 1)
 
 
 def _pilot_stride(problem: Problem) -> int:
@@ -96,90 +89,107 @@ def _pilot_stride(problem: Problem) -> int:
     return stride if stride >= 4 and problem.terms.rows >= 8192 else 1
 
 
-@Program
-def _survey(problem: Problem, boundary: Boundary | None) -> tuple[Problem | None, Root, Array]:
-    """The pilot sample if there is one; a start with its geometry; and whether a target may be at an end."""
-    boundary, stride = boundary or Boundary.none(problem), _pilot_stride(problem)
-    sample = boundary.applied_to(problem)
+def _sample(problem: Problem) -> Problem:
+    if (stride := _pilot_stride(problem)) == 1:
+        return problem
+    run = stride * _PILOT_RUN
 
     def thin(values: Array) -> Array:
-        runs = values.shape[-1] // (stride * _PILOT_RUN)
-        grouped = values[..., : runs * stride * _PILOT_RUN].reshape(
-            *values.shape[:-1], runs, stride * _PILOT_RUN
+        leading, runs = values.shape[:-1], values.shape[-1] // run
+        return (
+            values[..., : runs * run]
+            .reshape(*leading, runs, run)[..., :_PILOT_RUN]
+            .reshape(*leading, runs * _PILOT_RUN)
         )
-        return grouped[..., :_PILOT_RUN].reshape(*values.shape[:-1], runs * _PILOT_RUN)
 
-    if stride > 1:
-        terms, base = jax.tree.map(thin, (sample.terms, sample.base))
-        sample = sample._replace(
-            terms=terms, base=base, cap=jax.tree.map(lambda x: stride * thin(x), sample.cap)
-        )
-    geometry = measure(sample)
-    root = Root(
-        jnp.zeros_like(problem.targets), jnp.array(Status.MAX_STEPS), jnp.array(0), boundary, geometry
+    terms, base = jax.tree.map(thin, (problem.terms, problem.base))
+    return problem._replace(
+        terms=terms, base=base, cap=jax.tree.map(lambda cap: stride * thin(cap), problem.cap)
     )
-    return (
-        sample if stride > 1 else None,
-        root,
-        jnp.any(problem.exact & (geometry.depth <= summing_error(problem))),
-    )
+
+
+@Program
+def _inspect_ends(problem: Problem) -> tuple[Boundary, Array, Array]:
+    """No boundary; whether the pilot sample leaves room for one; and whether a target is past its range."""
+    depths, margin = depth(_sample(problem)), summing_error(problem)
+    beyond = jnp.any(problem.exact & (depths < -margin)) & (_pilot_stride(problem) == 1)
+    return Boundary.none(problem), jnp.any(problem.exact & (depths <= margin)), beyond
 
 
 _boundary = Program(find_boundary)
 
 
-def _by_a_hair(problem: Problem, root: Root) -> Array:
-    """Whether a failure may be only for want of the boundary phase."""
-    at_an_end = jnp.abs(root.geometry.depth) <= summing_error(problem)
-    return (root.status == Status.INFEASIBLE) & jnp.any(problem.exact & at_an_end)
-
-
 @Program
-def _pilot(sample: Problem, root: Root) -> Root:
-    found = _newton(sample, root._replace(boundary=Boundary.none(sample)), 1e5)
-    return root._replace(multipliers=found.multipliers, geometry=_geometry_at(sample, found))
+def _begin(problem: Problem, boundary: Boundary, solver: str) -> Root:
+    if _pilot_stride(problem) > 1:
+        return _descend(problem, _pilot(problem, boundary), solver)
+    root = _at_zero(boundary.applied_to(problem), boundary)
+    return _newton(problem, root) if _starts_exactly(problem, True, solver) else _lbfgs(problem, root)
 
 
-@Program
-def _adapt(start: Root, problem: Problem) -> Root:
-    """The start, with the work of any terms that are no longer considered handed to the others."""
-    multipliers, geometry = start.multipliers * problem.considered, start.geometry
-    if problem.tolerance is None:
-        geometry = geometry.under(geometry.mean, geometry.gram, problem.considered)
-        multipliers = geometry.whitening.solve(geometry.gram.times(start.multipliers))
-    return start._replace(
-        multipliers=multipliers, boundary=start.boundary.carried_to(problem), geometry=geometry
+def _at_zero(problem: Problem, boundary: Boundary) -> Root:
+    return Root(
+        jnp.zeros_like(problem.targets), jnp.array(Status.MAX_STEPS), jnp.array(0), boundary, measure(problem)
     )
 
 
+def _pilot(problem: Problem, boundary: Boundary) -> Root:
+    sample = _sample(boundary.applied_to(problem))
+    found = _newton(sample, _at_zero(sample, Boundary.none(sample)), 1e5)
+    return with_hessian(sample, found)._replace(boundary=boundary)
+
+
 @Program
-def _remeasure(problem: Problem, root: Root) -> Root:
-    """A borrowed start with this problem's geometry, or no start if it is a poor one."""
-    problem, guess = root.boundary.applied_to(problem), root.multipliers
-    geometry, value = measure(problem), dual(guess, problem) + _penalty(guess, problem)
+def _resume(problem: Problem, start: Root, solver: str) -> Root:
+    """From another root, with the work of any terms that are no longer considered handed to the others."""
+    multipliers, geometry = start.multipliers * problem.considered, start.geometry
+    if problem.tolerance is None and start.copies is None:  # a batch keeps its terms
+        geometry = geometry.under(geometry.mean, geometry.gram, problem.considered)
+        multipliers = geometry.whitening.solve(geometry.gram.times(start.multipliers))
+    root = start._replace(
+        multipliers=multipliers, boundary=start.boundary.carried_to(problem), geometry=geometry
+    )
+    return _descend(problem, root, solver)._replace(copies=None)
+
+
+def _descend(problem: Problem, root: Root, solver: str) -> Root:
+    if problem.tolerance is not None:
+        return _settle(problem, root)
+    return (_lbfgs if solver == "lbfgs" else _bfgs)(problem, root)
+
+
+@Program
+def _settle(problem: Problem, root: Root) -> Root:
+    """Exact Newton from a borrowed start, unless that is a poor one."""
+    bounded, guess = root.boundary.applied_to(problem), root.multipliers
+    geometry, value = measure(bounded), dual(guess, bounded) + _penalty(guess, bounded)
     # A guess that has run far toward a boundary leaves too few digits for Newton's method to use.
     moderate = guess @ geometry.gram.times(guess) < _WILDEST_GUESS**2
-    usable = moderate & (lowest_feasible_value(problem) <= value) & (value <= jnp.log(jnp.sum(problem.base)))
-    return root._replace(multipliers=jnp.where(usable, guess, 0.0), geometry=geometry)
+    usable = moderate & (lowest_feasible_value(bounded) <= value) & (value <= jnp.log(jnp.sum(bounded.base)))
+    return _newton(problem, root._replace(multipliers=jnp.where(usable, guess, 0.0), geometry=geometry))
 
 
 @Program
-def _geometry_at(problem: Problem, root: Root) -> Geometry:
+def with_hessian(problem: Problem, root: Root) -> Root:
+    """With the geometry under the final weights, which derivatives, leverages and later searches need."""
     binding = problem.exact | (problem.considered & (root.multipliers != 0))
-    return root.geometry.under(*curvature(root.multipliers, root.boundary.applied_to(problem)), binding)
+    return root._replace(
+        geometry=root.geometry.under(*curvature(root.multipliers, root.boundary.applied_to(problem)), binding)
+    )
 
 
-def with_rough_terms(root: Root, terms: Terms) -> Root:
-    """A start for a batch, which takes its first steps in float32.
+def with_copies(root: Root, terms: Terms) -> Root:
+    """A start for a batch, with the terms transposed, and in float32 for its first steps.
 
-    The copy is whitened, so that collinearity does not use up its few digits.
+    That copy is whitened, so that collinearity does not use up its few digits.
     """
-    return root._replace(rough=_whitened.on_device(terms, root.geometry))
+    return root._replace(copies=_copies.on_device(terms, root.geometry))
 
 
 @Program
-def _whitened(terms: Terms, geometry: Geometry) -> Terms:
-    return Terms((geometry.whitening.matrix @ (terms.dense - geometry.mean[:, None])).astype(jnp.float32))
+def _copies(terms: Terms, geometry: Geometry) -> tuple[Terms, Terms]:
+    rough = (geometry.whitening.matrix @ (terms.dense - geometry.mean[:, None])).astype(jnp.float32)
+    return BothWays(rough, rough.T), Terms(terms.dense.T)
 
 
 def _confirmed(problem: Problem, root: Root, multipliers: Array, gradient: Array, steps: Array) -> Root:
@@ -190,17 +200,18 @@ def _confirmed(problem: Problem, root: Root, multipliers: Array, gradient: Array
     return root._replace(multipliers=multipliers, status=status, steps=steps)
 
 
-@Program
 def _bfgs(problem: Problem, root: Root) -> Root:
     from ebjax.solver.optimisers import Newton, NewtonState
 
     problem, geometry = root.boundary.applied_to(problem), root.geometry
+    if root.copies is not None:
+        problem = problem._replace(terms=BothWays(problem.terms.dense, root.copies[1].dense))
     exact = jax.value_and_grad(partial(dual, problem=problem))
 
     def rough(multipliers: Array) -> tuple[Array, Array]:
         targets = geometry.whitening.whiten(problem.targets - geometry.mean)
         copy = Problem(
-            root.rough,
+            root.copies[0],
             targets.astype(jnp.float32),
             problem.base.astype(jnp.float32),
             targets,
@@ -229,7 +240,7 @@ def _bfgs(problem: Problem, root: Root) -> Root:
         return (multipliers, state.whitening), state
 
     start = root.multipliers, geometry.whitening
-    if root.rough is None:
+    if root.copies is None:
         (multipliers, _), state = stage(start, False)
     else:  # as a loop, so that the solver is compiled once
         (multipliers, _), states = lax.scan(stage, start, jnp.array([True, False]))
@@ -237,7 +248,6 @@ def _bfgs(problem: Problem, root: Root) -> Root:
     return _confirmed(problem, root, multipliers, state.gradient, state.iter_num)
 
 
-@Program
 def _lbfgs(problem: Problem, root: Root) -> Root:
     from ebjax.solver.optimisers import lbfgs
 
@@ -264,7 +274,6 @@ def _least_subgradient(multipliers: Array, gradient: Array, tolerance: Array | N
     return gradient + jnp.where(multipliers == 0, at_zero, tolerance * jnp.sign(multipliers))
 
 
-@Program
 def _newton(problem: Problem, root: Root, tol: float = 0.01) -> Root:
     """To balance, or to a proof that there is none. The geometry must be this problem's."""
     from ebjax.solver.optimisers import Newton
@@ -281,7 +290,7 @@ def _newton(problem: Problem, root: Root, tol: float = 0.01) -> Root:
         residual = _least_subgradient(multipliers, gradient, problem.tolerance)
         return jnp.where(proves_infeasible(multipliers, value), 0.0, geometry.error(residual, problem))
 
-    k, n = problem.terms.width, problem.terms.rows
+    k = problem.terms.width
     multipliers, state = Newton(
         jax.value_and_grad(partial(dual, problem=problem)),
         error,
@@ -290,7 +299,7 @@ def _newton(problem: Problem, root: Root, tol: float = 0.01) -> Root:
         movable=problem.considered & ~geometry.redundant(problem),
         penalty=problem.tolerance,
         # As many steps between Hessians as cost about the same as one.
-        period=1 if problem.tolerance is not None or k * n < 2**15 else min(2 + k // 10, 8),
+        period=1 if problem.tolerance is not None else min(3 + k // 12, 8),
         tol=tol,
     ).run(root.multipliers, geometry.whitening, jnp.all(root.multipliers == 0))
 

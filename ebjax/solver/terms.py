@@ -1,5 +1,6 @@
 """The rows' terms, behind the few operations that solving and inference need."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self, TypeVar
@@ -10,7 +11,7 @@ from jax import Array, lax
 
 from ebjax.errors import DataError
 from ebjax.runtime.machine import check_memory
-from ebjax.runtime.programs import constant, default_device, placed
+from ebjax.runtime.programs import constant, default_device, resident
 from ebjax.solver.linalg import Gram, Whitening
 
 T = TypeVar("T")
@@ -50,8 +51,6 @@ class Terms:
             fresh = first + jnp.arange(size) >= index * size
             roots = jnp.sqrt(lax.dynamic_slice_in_dim(weights, first, size)) * fresh
             block = _about(lax.dynamic_slice_in_dim(self.dense, first, size, axis=1), centre) * roots
-            if k <= _FEW_TERMS and _on_cpu():  # XLA's matrix product is then several times slower
-                return total + lax.map(lambda term: block @ term, block)
             return total + block @ block.T
 
         zero = jnp.zeros((k, k))
@@ -64,6 +63,8 @@ class Terms:
 
     def largest(self, function: Callable[..., Array], *vectors: Array) -> Array:
         """Each row's largest `function(value, *entries)` over the terms, of which `vectors` have one entry each."""
+        if self.width <= _FEW_TERMS:  # XLA's reduction across terms is then several times slower
+            return functools.reduce(jnp.maximum, map(function, self.dense, *vectors))
         entries = [vector[:, None] for vector in vectors]
         return self._by_block(lambda rows: jnp.max(function(rows.dense, *entries), axis=0))
 
@@ -119,12 +120,23 @@ class Terms:
         return _restore, (type(self), *(getattr(on_host, field.name) for field in fields(self)))
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class BothWays(Terms):
+    """With a transposed copy, from which a batch that shares the terms sums them faster."""
+
+    transposed: Array
+
+    def sums(self, weights: Array) -> Array:
+        return weights @ self.transposed
+
+
 def _about(dense: Array, centre: Array | None) -> Array:
     return dense if centre is None else dense - centre[: len(dense), None]
 
 
 def _restore(kind: type[Terms], *parts: Any) -> Terms:
-    return placed(kind(*parts))
+    return resident(kind(*parts))
 
 
 def _on_cpu() -> bool:

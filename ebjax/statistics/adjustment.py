@@ -4,6 +4,7 @@ An arm's weighted regression of any outcome on some terms, evaluated at their ta
 weights that are tilted linearly until they meet those targets.
 """
 
+import itertools
 from dataclasses import dataclass, field
 
 import jax
@@ -23,28 +24,57 @@ class Adjustment:
     weigher: Weigher = field(metadata={"static": True})  # which says what the targets are
     terms: ByArm | ByGroup
     considered: Array  # (k,)
+    shift: Array | None = None  # (k,), added to the targets
+    # A guard leaves the target population's own arm alone, and adjusts for what terms it can.
+    guard: bool = field(default=False, metadata={"static": True})
 
     def __call__(self, weights: Weights) -> Array:
         """The tilted shares; NaN for an arm that does not vary in a direction in which it misses the targets."""
 
         def tilted(terms: ByArm, weights: Weights, _: None) -> Array:
-            targets, size = self.weigher.targets(terms, weights.population), jnp.sum(weights.population)
-            arms = zip(terms.blocks, terms.split(weights.shares), strict=True)
-            found = [_tilt(block, normalised(shares), targets, self.considered) for block, shares in arms]
-            return jnp.concatenate(
-                [size * jnp.where(jnp.any(missed), jnp.nan, shares) for shares, missed in found]
-            )
+            arms = [
+                jnp.where(self.guard | ~jnp.any(missed), shares, jnp.nan)
+                for shares, missed in self._arms(terms, weights)
+            ]
+            return jnp.concatenate(arms) * jnp.sum(weights.population)
 
         return self.terms.rowwise(tilted, weights) / jnp.sum(weights.population)
 
+    def unreached(self, weights: Weights) -> Array:
+        """(k,): the terms that miss their targets even so."""
+        by_group = self.terms.each(
+            lambda terms, rows, _: jnp.stack([one[1] for one in self._arms(terms, rows)]), weights
+        )
+        return jnp.any(by_group, axis=(0, 1))
+
     def hat_values(self, weights: Weights) -> Array:
-        def of_arm(block: Terms, shares: Array) -> Array:
+        def of_arm(arm: int, block: Terms, shares: Array) -> Array:
+            if self._skips(arm):
+                return shares
             return shares * (1 + block.distances(block.basis(shares, self.considered), block.sums(shares)))
 
         def of_group(terms: ByArm, shares: Array, _: None) -> Array:
-            return jnp.concatenate(list(map(of_arm, terms.blocks, map(normalised, terms.split(shares)))))
+            return jnp.concatenate(
+                list(map(of_arm, itertools.count(), terms.blocks, map(normalised, terms.split(shares))))
+            )
 
         return self.terms.rowwise(of_group, weights.shares)
+
+    def _skips(self, arm: int) -> bool:
+        return self.guard and not self.weigher.reweights(arm)
+
+    def _arms(self, terms: ByArm, weights: Weights) -> list[tuple[Array, Array]]:
+        targets = self.weigher.targets(terms, weights.population) + (
+            0.0 if self.shift is None else self.shift
+        )
+        return [
+            (shares, jnp.zeros_like(self.considered))
+            if self._skips(arm)
+            else _tilt(block, shares, targets, self.considered)
+            for arm, (block, shares) in enumerate(
+                zip(terms.blocks, map(normalised, terms.split(weights.shares)), strict=True)
+            )
+        ]
 
 
 def _tilt(terms: Terms, shares: Array, targets: Array, considered: Array) -> tuple[Array, Array]:

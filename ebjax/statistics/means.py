@@ -1,9 +1,10 @@
 """What an outcome's name stands for: each arm's mean, or the slope on a dose."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ebjax.errors import DataError
@@ -29,7 +30,7 @@ class Means(Statistic):
 
     def __init__(self, outcomes: Sequence[Any], several: bool, normalised: bool = True) -> None:
         super().__init__(_means if normalised else _horvitz_thompson, *outcomes, by_arm=True)
-        self.several = several
+        self.several, self.shares = several, None if normalised else False
 
     @property
     def name(self) -> str:
@@ -54,13 +55,27 @@ class Means(Statistic):
                     f'scale="{measure.scale}" needs values {needed}; {name!r} spans {y.min():g} to {y.max():g}.'
                 )
 
+    def events(self, reading: Reading) -> list[tuple[Hashable, Array]]:
+        columns = zip(reading.labels, reading.columns, strict=True)
+        return [(label, y) for label, y in columns if y[0] in (0, 1) and ((y == 0) | (y == 1)).all()]
+
+    def undefined(self, measure: Measure, reading: Reading, parts: Array) -> str:
+        outcome = int(
+            np.argmax(~((parts > 0) & ((parts < 1 - 1e-12) | (measure.scale == "ratio"))).all(axis=0))
+        )
+        return (
+            f"The {measure.scale.replace('_', ' ')} for {reading.labels[outcome]!r} is undefined: an arm has no "
+            f"events, or nothing else, so the means are {np.round(parts[:, outcome], 6).tolist()}. "
+            "Report each arm's count."
+        )
+
 
 class Slopes(Means):
     """The weighted least-squares slope of each outcome on the dose."""
 
     def __init__(self, outcomes: Sequence[Any], several: bool) -> None:
         super().__init__(outcomes, several)
-        self.function, self.by_arm, self.scales = _slopes, False, ["difference"]
+        self.function, self.by_arm, self.scales, self.shares = _slopes, False, ["difference"], False
 
     def title(self, labels: str, treatment: str) -> str:
         return f"Slope of {labels} on {treatment}"

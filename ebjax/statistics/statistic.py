@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from ebjax.errors import DataError, check_choice
 from ebjax.runtime.machine import Vector
 from ebjax.runtime.programs import Code, constant, is_ours
 from ebjax.statistics.adjustment import Adjustment
+from ebjax.weights.layout import Membership
 from ebjax.weights.weigher import Weights
 
 SCALES = ("difference", "ratio", "odds_ratio")
@@ -25,8 +26,8 @@ class Source(Protocol):
     """Where a statistic's columns come from: a data frame, or a simulated sample. All are row vectors."""
 
     @property
-    def arm(self) -> Array:
-        """Each row's arm, as a position among the treatment's levels; for a dose, the dose."""
+    def arms(self) -> Membership:
+        """Its codes are positions among the treatment's levels."""
 
     def numbers(self, column: Any) -> tuple[Hashable, Array]:
         """A column's label and values."""
@@ -54,12 +55,22 @@ class Measure:
     by_arm: bool = field(metadata=_STATIC)
     contrasts: Contrasts = field(metadata=_STATIC)
     scale: str = field(metadata=_STATIC)
-    arm: Array
+    arms: Membership
     columns: tuple[Array, ...]
     constants: dict[str, Array] | None
     total: Array  # (), what each arm's weights sum to
     adjustment: Adjustment | None = None
     smooth: bool = field(default=True, metadata=_STATIC)  # whether its gradient is of any use
+    skewed: bool = field(default=True, metadata=_STATIC)  # whether its interval should allow for skewness
+    shares: bool | None = field(
+        default=False, metadata=_STATIC
+    )  # whether its parts are; None if its columns are 0/1
+
+    def gives_shares(self) -> Array:
+        """For each of its m outcomes, or for all."""
+        if self.shares is not None:
+            return jnp.array(self.shares)
+        return jnp.stack([jnp.all((y == 0) | (y == 1)) for y in self.columns])
 
     def with_columns(self, columns: Sequence[Array]) -> "Measure":
         return replace(self, columns=tuple(columns))
@@ -71,13 +82,14 @@ class Measure:
         if "total" in inspect.signature(function).parameters and is_ours(function):
             keywords["total"] = self.total
 
-        def of(shares: Array) -> Array:
-            found = function(shares * self.total, self.arm, *self.columns, **keywords)
+        def of(shares: Array, *rows: Array) -> Array:
+            found = function(shares * self.total, *rows, **keywords)
             return jnp.array(list(found.values()) if isinstance(found, Mapping) else found, float)
 
+        rows = shares, self.arms.codes, *self.columns
         if not self.by_arm:
-            return of(shares).reshape(len(self.contrasts[0]), -1)
-        return jnp.stack([of(shares * (self.arm == arm)).ravel() for arm in range(len(self.contrasts[0]))])
+            return of(*rows).reshape(1, -1)
+        return jnp.stack([of(*own).ravel() for own in self.arms.each(*rows)])
 
     def figures(self, parts: Array) -> Array:
         """Contrast by outcome, flattened."""
@@ -101,12 +113,13 @@ class Statistic:
             The weights are scaled as `fit.weights`, and `arm` is 1 for the treated and 0 for controls.
             Rows come in no set order, and some have weight 0, which must not matter.
         columns: Names of numeric columns, or arrays. In a study, they name entries of `Sample.y`.
-        by_arm: Call the function once for each arm, with the other arms' weights at 0, and report the
+        by_arm: Call the function once for each arm, on rows of which only that arm's have weight, and report the
             contrast. The result then takes `scale=`, and has `means`.
     """
 
     is_mean = False  # whether it is linear in the weights, as sharp bounds and omitted-variable figures need
     scales: Sequence[str] = SCALES  # the first is the default
+    skewed, shares = True, cast("bool | None", False)  # as in `Measure`
 
     def __init__(self, function: Callable[..., Any], *columns: Any, by_arm: bool = False) -> None:
         if not callable(function):
@@ -129,9 +142,9 @@ class Statistic:
         found = []
         try:
             with jax.enable_x64(True):
-                weights = jax.ShapeDtypeStruct(source.arm.shape, float)
+                weights = jax.ShapeDtypeStruct(source.arms.codes.shape, float)
                 jax.eval_shape(
-                    lambda *given: found.append(self.function(*given)), weights, source.arm, *columns
+                    lambda *given: found.append(self.function(*given)), weights, source.arms.codes, *columns
                 )
         except (TypeError, IndexError) as error:
             raise DataError(
@@ -154,6 +167,10 @@ class Statistic:
     ) -> None:
         """Refuse concrete columns on which it means nothing. `describe` names an arm's rows."""
 
+    def events(self, reading: Reading) -> list[tuple[Hashable, Array]]:
+        """Its concrete 0/1 columns, whose counts a summary shows."""
+        return []
+
     def undefined(self, measure: Measure, reading: Reading, parts: Array) -> str:
         """Why a figure is not finite."""
         if np.isfinite(parts).all():
@@ -171,28 +188,18 @@ class Statistic:
                 f"scale= compares the arms, and {self.name} is one figure of them all. Leave it out."
             )
         check_choice("scale", scale := scale or self.scales[0], self.scales)
-        reading, code = self.read(source), Code(self.function, "")
-        measure = Measure(
-            code,
-            self.by_arm,
-            contrasts if self.by_arm else ((1,),),
-            scale,
-            source.arm,
-            reading.columns,
-            reading.constants,
-            np.float64(total),  # type: ignore[arg-type]
-        )
-        return replace(
-            measure,
-            code=Code.ours(self.function)
-            if is_ours(self.function)
-            else Code.users(self.function, _with_slopes, measure),
-        ), reading
+        reading, code = self.read(source), Code.ours(self.function)
+        arrays = source.arms, reading.columns, reading.constants, np.float64(total)
+        traits = {"skewed": self.skewed, "shares": self.shares}
+        measure = Measure(code, self.by_arm, contrasts if self.by_arm else ((1,),), scale, *arrays, **traits)  # type: ignore[arg-type]
+        if not is_ours(self.function):
+            measure = replace(measure, code=Code.users(self.function, _with_slopes, measure))
+        return measure, reading
 
 
 def _with_slopes(measure: Measure) -> tuple[Array, ...]:
     """All that inference can see of a function, which is what identifies it."""
-    ones = jnp.ones(len(measure.arm)) * measure.total
+    ones = jnp.ones(len(measure.arms.codes)) * measure.total
     try:
         return measure(Weights(ones, ones)), jax.jacrev(lambda shares: measure(Weights(shares, ones)))(ones)
     except (TypeError, ValueError, NotImplementedError):

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jax import Array
 
-from ebjax.runtime.programs import Program
+from ebjax.runtime.programs import Program, constant
 from ebjax.solver.dual import Problem
-from ebjax.solver.search import Root, find_root, leverages_at, tilt_at, with_rough_terms
+from ebjax.solver.search import Root, find_root, leverages_at, tilt_at, with_copies, with_hessian
 from ebjax.weights.layout import ByArm
 from ebjax.weights.weigher import Data, Fitted, Weigher, Weights, normalised, worst
 
 INSIDE = (
     1 - 1e-8
 )  # tolerances are met from inside by more than the solver's own error, so that they hold exactly
-_MOST_COPIED = 2**27  # entries, whose float32 copy takes half a GiB
+_MOST_COPIED = 2**26  # entries, whose copies take 1 GiB
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,10 @@ class Entropy(Weigher):
         }
 
     def fit(self, data: Data, start: Fitted | None = None, thorough: bool = True) -> Fitted:
-        roots = {
-            arm: find_root(problem, None if start is None else start.detail[arm], self.solver, thorough)
-            for arm, problem in self.problems(data).items()
-        }
+        roots = {}
+        for arm, problem in constant(self.problems(data)).items():
+            root = find_root(problem, None if start is None else start.detail[arm], self.solver, thorough)
+            roots[arm] = with_hessian(problem, root)  # which compilation drops, if nothing uses it
         statuses = [root.status for root in roots.values()]
         return Fitted(worst(*statuses) if len(roots) > 1 else statuses[0], roots)
 
@@ -52,7 +52,7 @@ class Entropy(Weigher):
         if not plain or self.solver != "newton" or sum(block.dense.size for block in blocks) > _MOST_COPIED:
             return fitted
         return fitted._replace(
-            detail={arm: with_rough_terms(root, blocks[arm]) for arm, root in fitted.detail.items()}
+            detail={arm: with_copies(root, blocks[arm]) for arm, root in fitted.detail.items()}
         )
 
     def roots(self, fitted: Fitted) -> list[dict[int, Root]]:
@@ -90,7 +90,7 @@ def _constraints(weigher: Entropy, data: Data) -> dict[int, tuple[Array, Array, 
             1.0 if data.cap_factors is None else data.cap_factors
         )
         caps = [*split(data.max_weight * even)]
-    return {arm: (targets, bases[arm], caps[arm]) for arm in range(len(bases)) if arm != weigher.focal}
+    return {arm: (targets, bases[arm], caps[arm]) for arm in range(len(bases)) if weigher.reweights(arm)}
 
 
 @dataclass(frozen=True)

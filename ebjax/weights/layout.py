@@ -6,6 +6,7 @@ Padding repeats a real row of the same block, so it is as finite as the data, an
 
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -14,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from ebjax.runtime.machine import Vector, aligned_empty, padded_rows, padded_terms, threaded
-from ebjax.runtime.programs import Tree, default_device, placed
+from ebjax.runtime.programs import Tree, default_device, resident
 from ebjax.solver.terms import Terms, check_size
 
 T = TypeVar("T")
@@ -25,9 +26,12 @@ class ByArm(NamedTuple):
 
     blocks: tuple[Terms, ...]
 
+    @property
+    def edges(self) -> tuple[int, ...]:
+        return (0, *itertools.accumulate(block.rows for block in self.blocks))
+
     def split(self, rows: Array) -> list[Array]:
-        edges = [0, *itertools.accumulate(block.rows for block in self.blocks)]
-        return [rows[..., first:last] for first, last in itertools.pairwise(edges)]
+        return [rows[..., first:last] for first, last in itertools.pairwise(self.edges)]
 
     def mean(self, mass: Array, arms: Sequence[int] | None = None) -> Array:
         """Of the terms, over these arms or all."""
@@ -80,6 +84,27 @@ class ByGroup(NamedTuple):
         return jax.tree.map(lambda *parts: jnp.concatenate([part.ravel() for part in parts]), *buckets)
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Membership:
+    """The arm that each slot is compared in."""
+
+    codes: Array  # (N,); for a dose, the dose
+    count: int = field(metadata={"static": True})
+    edges: tuple[int, ...] | None = field(default=None, metadata={"static": True})  # if each arm is one run
+
+    def each(self, weights: Array, *vectors: Array) -> list[tuple[Array, ...]]:
+        """For each arm, row vectors in which only its rows have weight."""
+        if self.edges is None:
+            return [(jnp.where(self.codes == arm, weights, 0.0), *vectors) for arm in range(self.count)]
+        runs = itertools.starmap(slice, itertools.pairwise(self.edges))
+        return [tuple(vector[..., run] for vector in (weights, *vectors)) for run in runs]
+
+    def concentration(self, shares: Array) -> Array:
+        """One over each arm's effective sample size."""
+        return jnp.stack([part @ part / jnp.sum(part) ** 2 for (part,) in self.each(shares)])
+
+
 class Written(NamedTuple):
     """Terms as JAX reads them, with padding among them that is never `considered`."""
 
@@ -107,6 +132,13 @@ class Layout(NamedTuple):
     real: Vector  # (N,), False for padding
     arms: Vector  # (N,)
     groups: Vector | None = None  # the groups' codes, in the order that they are stacked
+
+    @property
+    def membership(self) -> Membership:
+        sizes = [rows.shape[-1] for rows in self.blocks[0]]
+        return Membership(
+            self.arms, len(sizes), (0, *itertools.accumulate(sizes)) if self.groups is None else None
+        )
 
     def gather(self, values: Vector) -> Vector:
         """Values by row, on the host, as a row vector of floats."""
@@ -155,7 +187,7 @@ class Layout(NamedTuple):
         for _, buffer in pairs:
             buffer[..., len(columns) :, :] = 0.0
         terms = self._nested([[Terms(buffer) for buffer in bucket] for bucket in buffers])  # type: ignore[arg-type]
-        return Written(placed(terms), origin, np.arange(len(columns)))
+        return Written(resident(terms), origin, np.arange(len(columns)))
 
     def _nested(self, buckets: list[list[Terms]]) -> ByArm | ByGroup:
         by_arm = tuple(ByArm(tuple(bucket)) for bucket in buckets)

@@ -44,6 +44,9 @@ class Matching(Weigher):
     def groundwork(self) -> Propensity | None:
         return None if self.model is None else Propensity(self.focal, self.model)
 
+    def leaves_imbalance(self, data: Data) -> bool:
+        return True
+
     def fit(self, data: Data, start: Fitted | None = None, thorough: bool = True) -> Fitted:
         if start is None and self.groundwork is not None:
             start = self.groundwork.fit(data)

@@ -178,6 +178,9 @@ class Propensity(Weigher):
     def reads_terms(self) -> bool:
         return self.model.reads_terms
 
+    def leaves_imbalance(self, data: Data) -> bool:
+        return True
+
     def fit(self, data: Data, start: Fitted | None = None, thorough: bool = True) -> Fitted:
         return _fit_score(self, *constant((data, start)))
 

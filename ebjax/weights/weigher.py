@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import ClassVar, NamedTuple, TypeVar
 
 import jax
@@ -96,6 +97,13 @@ class Weigher:
         """A simpler weigher, whose fit this one's `fit` takes as its `start` instead of repeating it."""
         return None
 
+    def reweights(self, arm: int) -> bool:
+        return arm != self.focal
+
+    def leaves_imbalance(self, data: Data) -> bool:
+        """Whether it aims to balance the terms, but only roughly does."""
+        return data.tolerance is not None
+
     def fit(self, data: Data, start: Fitted | None = None, thorough: bool = True) -> Fitted:
         """Unless `thorough`, it may give up early with `MAX_STEPS`."""
         return Fitted(np.array(Status.CONVERGED))  # type: ignore[arg-type]
@@ -130,11 +138,12 @@ class Weigher:
         Here, their gradient in the log row weights.
         """
 
-        def of_rows(row_weights: Array) -> tuple[Array, Array]:
-            return (figures(self.weigh(data._replace(row_weights=row_weights), fitted)),) * 2
-
-        slopes, values = jax.jacrev(of_rows, has_aux=True)(jnp.ones_like(data.sampling))
-        return values, slopes[..., None, :]
+        values, pull_back = jax.vjp(
+            lambda row_weights: figures(self.weigh(data._replace(row_weights=row_weights), fitted)),
+            jnp.ones_like(data.sampling),
+        )
+        (slopes,) = each_figure(pull_back, jnp.eye(values.size).reshape(-1, *values.shape))
+        return values, slopes.reshape(*values.shape, 1, -1)
 
 
 @dataclass(frozen=True)
@@ -191,6 +200,14 @@ def _fit_groups(inner: Weigher, data: Data, start: Fitted | None, thorough: bool
 def worst(*statuses: Array) -> Array:
     """A proof of failure outranks having given up."""
     return jnp.max(jnp.concatenate([jnp.ravel(status) for status in statuses]))
+
+
+def each_figure(function: Callable[[Tree], T], stacked: Tree) -> T:
+    """`vmap`; but XLA multiplies a matrix by a few vectors several times faster one at a time."""
+    if (count := len(jax.tree.leaves(stacked)[0])) > 4:
+        return jax.vmap(function)(stacked)
+    results = [function(jax.tree.map(itemgetter(place), stacked)) for place in range(count)]
+    return jax.tree.map(lambda *parts: jnp.stack(parts), *results)
 
 
 def arm_of(data: Data) -> Array:

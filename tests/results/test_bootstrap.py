@@ -15,9 +15,7 @@ from tests.cases import FORMULA, OUTCOME, SMALL, small
 
 
 def row_weights(units, replicate, kind="bayesian", seed=0):
-    return _draw(
-        Sampling(units, np.int64(units.max() + 1), units, 1), kind, np.uint64(seed), np.int64(replicate)
-    )
+    return _draw(Sampling(units, np.int64(units.max() + 1), None), kind, np.uint64(seed), np.int64(replicate))
 
 
 @pytest.mark.parametrize("kind", ["bayesian", "multinomial"])
@@ -70,10 +68,13 @@ def test_the_default_is_widened_to_the_corrected_se(fit):
     assert_allclose(plain.se, 0.48142074223, rtol=0.05)
     assert_allclose(plain.ci, np.quantile(plain.estimates, [0.025, 0.975]))
     assert_allclose(widened.se, factor * plain.se, rtol=1e-6)
+    analytic = np.subtract(fit.effect(OUTCOME).ci, plain.estimate) / [-1.959964, 1.959964] / 0.48142074223
     assert_allclose(
-        np.subtract(widened.ci, plain.estimate), factor * np.subtract(plain.ci, plain.estimate), rtol=1e-6
+        np.subtract(widened.ci, plain.estimate), analytic * np.subtract(plain.ci, plain.estimate), rtol=1e-6
     )
-    assert_allclose(widened.normal_ci[1], widened.estimate + 1.959964 * widened.se)
+    assert_allclose(
+        np.subtract(widened.normal_ci, plain.estimate), analytic * plain.se * [-1.959964, 1.959964], rtol=1e-6
+    )
     assert widened.failed == 0 and widened.device in widened.summary()
 
 

@@ -33,7 +33,9 @@ def test_corrected_clusters_equal_the_closed_form():
     v = (sums.share**2).groupby(sums.d > 0).sum()
     se, freedom = np.sqrt(np.sum(sums.psi**2 / (1 - sums.share))), v.sum() ** 2 / np.sum(v**2 / (1 / v - 1))
     effect = fit.effect("y", cluster="g")
-    assert_allclose([effect.se, effect.ci[1] - effect.estimate], [se, se * t.ppf(0.975, freedom)])
+    assert_allclose(
+        [effect.se, np.abs(np.subtract(effect.ci, effect.estimate)).min()], [se, se * t.ppf(0.975, freedom)]
+    )
     assert effect.table().clusters.item() == 24
 
 

@@ -104,7 +104,13 @@ def test_trimming_by_score_refits_on_the_rest():
 def test_compare():
     data = small()
     table = ebjax.compare(data, SMALL, "y")
-    assert list(table.index) == ["EBW", "PSW", "PSM", "DVR"] and list(table) == ["estimate", "se", "note"]
+    assert list(table.index) == ["EBW", "PSW", "PSM", "DVR"] and list(table) == [
+        "estimate",
+        "se",
+        "ci_low",
+        "ci_high",
+        "note",
+    ]
     assert_allclose(table.estimate["DVR"], data.y[data.d].mean() - data.y[~data.d].mean())
     assert (
         "common support"

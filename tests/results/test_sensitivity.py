@@ -153,9 +153,9 @@ def test_robustness_value_and_benchmarks_equal_weighted_regressions():
     f2 = share / (1 - share)
     assert_allclose(sens.robustness_value, (np.sqrt(f2**2 + 4 * f2) - f2) / 2)
     assert_allclose(sens.bias(sens.robustness_value, sens.robustness_value), sens.effect.estimate)
-    semi = partial_r2(data, by_ess(ebjax.balance(data, "d ~ b + c"), data), "d", "a", ["b", "c"])
-    outcome = partial_r2(data, by_ess(fit, data), "y", "a", ["d", "b", "c"])
-    assert_allclose(sens.benchmarks.loc["a"].iloc[:2], [semi, outcome / (1 - outcome)], rtol=1e-6)
+    semi = partial_r2(data, by_ess(ebjax.balance(data, "d ~ a + b"), data), "d", "c", ["a", "b"])
+    outcome = partial_r2(data, by_ess(fit, data), "y", "c", ["d", "a", "b"])
+    assert_allclose(sens.benchmarks.loc["c"].iloc[:2], [semi, outcome / (1 - outcome)], rtol=1e-6)
 
 
 def test_nhefs_against_the_papers(nhefs, fit):

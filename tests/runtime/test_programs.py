@@ -9,12 +9,12 @@ import ebjax
 from ebjax.runtime import programs
 from tests.cases import FORMULA, OUTCOME, SMALL, small
 
-SOLVING = {"_survey", "_newton", "_geometry_at", "refit"}
+SOLVING = {"_inspect_ends", "_begin", "with_hessian", "refit"}
 
 
 def test_a_first_fit_compiles_only_the_phases_that_it_needs(nhefs, compilations):
     ebjax.balance(nhefs, FORMULA).effect(OUTCOME)
-    assert compilations == ["_constraints", "_survey", "_newton", "_geometry_at", "_weigh", "analyse"]
+    assert compilations == ["_constraints", "_inspect_ends", "_begin", "with_hessian", "_weigh", "analyse"]
 
 
 def test_another_scale_outcome_or_statistic_never_recompiles_the_solver(compilations):
@@ -30,9 +30,7 @@ def test_another_scale_outcome_or_statistic_never_recompiles_the_solver(compilat
     assert compilations and not SOLVING & set(compilations)
 
 
-@pytest.mark.parametrize(
-    "budget", [{"_survey": 500, "_newton": 900, "_geometry_at": 200, "analyse": 700, "_map_chunks": 1500}]
-)
+@pytest.mark.parametrize("budget", [{"_begin": 1400, "with_hessian": 200, "analyse": 800, "refit": 1500}])
 def test_the_main_programs_stay_small(nhefs, budget, monkeypatch):
     sizes, compile_ = {}, programs._compile
 

@@ -20,7 +20,7 @@ def test_the_summary_is_of_the_estimates():
         errors.mean(),
         (errors**2).mean(),
         errors.std(),
-        (errors.abs() < 1.959964 * rows.se).mean(),
+        ((rows.ci_low < 0.5) & (rows.ci_high > 0.5)).mean(),
         errors.sem(),
     ]
     assert_allclose(

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import ebjax
 from bench import baseline
+from ebjax.runtime.programs import Program
 from ebjax.solver import search
 from ebjax.solver.dual import Problem, Status
 from ebjax.solver.optimisers import Newton
@@ -24,14 +25,14 @@ def problem(n, k, seed=0):
 
 @pytest.fixture
 def no_fallback(monkeypatch):
-    monkeypatch.setattr(search, "_remeasure", lambda *_: pytest.fail("exact Newton stepped in"))
+    monkeypatch.setattr(search, "_settle", lambda *_: pytest.fail("exact Newton stepped in"))
 
 
 @pytest.mark.usefixtures("no_fallback")
 @pytest.mark.parametrize("seed", range(10))
 def test_lbfgs_reaches_balance_itself_from_cold_and_warm_starts(seed):
     cold = problem(256, 8, seed)
-    root = search.find_root(cold, solver="lbfgs")
+    root = search.with_hessian(cold, search.find_root(cold, solver="lbfgs"))
     moved = cold._replace(base=np.random.default_rng(seed).exponential(size=256))
     warm = search.find_root(moved, root, "lbfgs")
     assert root.status == warm.status == Status.CONVERGED
@@ -42,25 +43,24 @@ def test_lbfgs_reaches_balance_itself_from_cold_and_warm_starts(seed):
 def test_newton_steps_in_when_lbfgs_cannot_finish(compilations):
     beyond = problem(256, 8)._replace(targets=np.full(8, 50.0))
     assert search.find_root(beyond, solver="lbfgs").status == Status.INFEASIBLE
-    assert compilations.index("_lbfgs") < compilations.index("_newton")
+    assert compilations[-2:] == ["_begin", "_settle"]
 
 
 @pytest.mark.usefixtures("no_fallback")
 def test_the_pilot_starts_bfgs_near_enough_to_finish():
     large = problem(20_480, 4)
-    sample, start, _ = search._survey(large, None)
-    guess, root = search._pilot(sample, start), search.find_root(large)
+    guess, root = Program(search._pilot)(large, search._inspect_ends(large)[0]), search.find_root(large)
     assert np.abs(guess.multipliers - root.multipliers).max() < 0.5 * np.abs(root.multipliers).max()
     assert root.status == Status.CONVERGED and root.steps <= 10
 
 
 def test_float32_steps_leave_few_for_float64(x64):
     case = problem(1280, 16)
-    root = search.find_root(case)
+    root = search.with_hessian(case, search.find_root(case))
     moved = case._replace(base=np.random.default_rng(0).exponential(size=1280))
     plain, rough = (
         search.find_root(moved, start, thorough=False)
-        for start in (root, search.with_rough_terms(root, case.terms))
+        for start in (root, search.with_copies(root, case.terms))
     )
     assert rough.status == Status.CONVERGED and rough.steps <= 5 < 8 <= plain.steps
 

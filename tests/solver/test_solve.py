@@ -143,7 +143,7 @@ def test_problems_at_the_edge_of_round_off(seed, place):
 
 
 @pytest.mark.parametrize("cap", [None, 1.5])
-def test_the_hessians_rule_equals_autodiff(x64, cap):
+def test_fast_rules_equal_autodiff(x64, cap):
     rows, targets, base = problem(n=9001, k=8)
     case = Problem(
         Terms(rows.T),
@@ -154,7 +154,10 @@ def test_the_hessians_rule_equals_autodiff(x64, cap):
         cap=None if cap is None else np.full(9001, cap / 9001),
     )
     at = np.linspace(-0.3, 0.3, 8)
-    assert_allclose(jax.jit(curvature)(at, case)[1].matrix, jax.jit(jax.hessian(dual))(at, case), atol=1e-12)
+    assert_allclose(jax.jit(jax.grad(dual))(at, case), jax.jit(jax.grad(dual.fun))(at, case), atol=1e-12)
+    assert_allclose(
+        jax.jit(curvature)(at, case)[1].matrix, jax.jit(jax.hessian(dual.fun))(at, case), atol=1e-12
+    )
 
 
 def test_whitening_inverts_the_kept_terms(x64):
