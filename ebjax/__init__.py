@@ -1,6 +1,6 @@
 """Entropy balancing for causal inference, on JAX."""
 
-from ebjax import datasets, estimators, studies
+from ebjax import datasets, estimators, statistics, studies
 from ebjax.errors import ConvergenceError, DataError, Error, InfeasibleError
 from ebjax.fitting.balance import balance
 from ebjax.fitting.calibrate import calibrate
@@ -11,6 +11,7 @@ from ebjax.results.effect import Effect
 from ebjax.results.fit import Fit
 from ebjax.results.frontier import Frontier
 from ebjax.results.function import Inputs
+from ebjax.results.pooling import pool
 from ebjax.results.sensitivity import Sensitivity
 from ebjax.simulation.checkpoint import load_study
 from ebjax.simulation.engine import simulate
@@ -20,7 +21,7 @@ from ebjax.solver.arrays import Solution, maxent, solve
 from ebjax.solver.dual import Status
 from ebjax.statistics.statistic import Statistic
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Bootstrap",
@@ -48,8 +49,10 @@ __all__ = [
     "load_study",
     "match",
     "maxent",
+    "pool",
     "propensity",
     "simulate",
     "solve",
+    "statistics",
     "studies",
 ]

@@ -24,6 +24,8 @@ class InfeasibleError(Error):
         terms: The terms in conflict.
         tolerance: The smallest `tolerance`, to three digits, at which the fit succeeds.
         max_weight: The smallest `max_weight` at which it succeeds, where the cap is the cause.
+        min_weight: Likewise, the largest `min_weight`.
+        ratio_bounds: Likewise, the `ratio_bounds` given, widened by the least factor that works.
         rows: Index labels of the target population's rows outside another group's range.
     """
 
@@ -34,11 +36,15 @@ class InfeasibleError(Error):
         tolerance: float | None = None,
         max_weight: float | None = None,
         rows: Sequence[Hashable] = (),
+        min_weight: float | None = None,
+        ratio_bounds: tuple[float, float] | None = None,
     ) -> None:
         super().__init__(message)
         self.terms = list(terms)
         self.tolerance = tolerance
         self.max_weight = max_weight
+        self.min_weight = min_weight
+        self.ratio_bounds = ratio_bounds
         self.rows = list(rows)
 
 

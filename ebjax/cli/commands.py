@@ -6,12 +6,13 @@ import tomllib
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 import ebjax
+from ebjax import statistics
 from ebjax.cli import records
 from ebjax.cli.meanings import Uses, for_analysis, names_for
 from ebjax.cli.reading import read_table
@@ -19,12 +20,23 @@ from ebjax.cli.table import Table
 from ebjax.cli.writing import check_format, check_outputs, write_weights
 from ebjax.errors import DataError, listing
 from ebjax.fitting.primer import worked_examples
-from ebjax.frames.columns import incomplete_rows
-from ebjax.frames.formula import parse
-from ebjax.frames.targets import is_margin
+from ebjax.frames.columns import incomplete_rows, spelling
+from ebjax.frames.formula import Factor, parse
+from ebjax.frames.targets import columns_of, is_margin
 from ebjax.report.summary import Summary
 
-_WEIGHTING = "sampling_weights", "base_weights", "tolerance", "max_weight", "missing", "outliers", "solver"
+_WEIGHTING = (
+    "sampling_weights",
+    "base_weights",
+    "tolerance",
+    "max_weight",
+    "min_weight",
+    "ratio_bounds",
+    "by",
+    "missing",
+    "outliers",
+    "solver",
+)
 
 
 def demo(args: Namespace) -> Any:
@@ -34,36 +46,27 @@ def demo(args: Namespace) -> Any:
         return _output(args, fit, effect) | {"asymptotic_se": asymptotic}
     return (
         "Does quitting smoking (qsmk) cause weight gain (wt82_71, in kg)? 1,566 smokers in NHEFS.\n\n"
-        f"{_output(args, fit, effect)}\nWithout that correction, as R and Stata report it, it is {asymptotic:.3f}."
+        f"{_output(args, fit, effect)}\nWithout that correction, as R reports it, it is {asymptotic:.3f}."
     )
 
 
 def balance(args: Namespace) -> Any:
     check_outputs([args.file], [args.weights, args.report])
-    _require_outcome(args, "sensitivity", "report", "adjust")
-    if args.report and args.report.suffix.lower() not in (".html", ".htm"):
-        raise DataError(f"--report writes a web page, so {args.report} should end in .html.")
-    # The formula's names find the header, and the header settles what a dot in the formula stands for.
-    dotted = re.findall(r"\b[^\W\d]\w*(?:\.\w+)+(?![\w.]*\()", f"{args.formula} {args.adjust}")
-    wanted = _formula_uses(args, ["(every column)", *dotted]).names
-    table = read_table(args.file, wanted, args.encoding, args.sheet)
-    data, table = _analysed(args, table, _formula_uses(args, list(names_for(table, wanted).values())))
-    names = "treated", "moments", "interactions", "quantiles", "by", "trim", *_WEIGHTING
-    fit = ebjax.balance(data, args.formula, args.estimand, **_given(args, *names))
+    outcome = _outcome(args, "sensitivity", "report", "adjust", "observed")
+    data, table = _read(args, args.formula, args.adjust, Uses())
+    names = "treated", "moments", "interactions", "quantiles", "trim", "dose_moments", *_WEIGHTING
+    observed = ~_gaps(args, data) if args.observed else None
+    fit = ebjax.balance(data, args.formula, args.estimand, observed=observed, **_given(args, *names))
 
-    outcome, options = _outcome(args), _given(args, "cluster", "scale", "adjust", "level", "variance")
-    resampling = (
-        {"replicates": args.bootstrap, **_given(args, "seed", "kind")} if args.bootstrap is not None else {}
-    )
-    effect = fit.effect(outcome, **options) if args.outcome else None
-    bootstrap = fit.bootstrap(outcome, **resampling, **options) if resampling else None
+    options = _given(args, "cluster", "strata", "scale", "adjust", "level", "variance")
+    effect = None if outcome is None else fit.effect(outcome, **options)
+    bootstrap = fit.bootstrap(outcome, **resampling, **options) if (resampling := _resampling(args)) else None
     analyses = {}
     if args.sensitivity and effect is not None:
+        plan = {"replicates": args.bootstrap or 0, "seed": args.seed}
         analyses = {
-            (one, contrast): fit.sensitivity(
-                one, replicates=args.bootstrap or 0, seed=args.seed, contrast=contrast, **options
-            )
-            for one in args.outcome
+            (getattr(one, "name", one), contrast): fit.sensitivity(one, contrast=contrast, **plan, **options)
+            for one in (outcome if isinstance(outcome, list) else [outcome])
             for contrast in effect._question.contrasts
         }
     output = _output(args, fit, effect, bootstrap, analyses)
@@ -74,36 +77,71 @@ def balance(args: Namespace) -> Any:
 
 
 def calibrate(args: Namespace) -> Any:
-    check_outputs([args.file, args.targets], [args.weights])
-    _require_outcome(args, "treatment", "versus")
+    check_outputs([args.file, args.targets or args.population], [args.weights, args.report])
+    outcome = _outcome(args, "treatment", "versus", "mean_by")
     if args.bootstrap is not None and args.versus:
         raise DataError("A published comparator cannot be resampled. Use --bootstrap or --versus, not both.")
+    if bool(args.population) != bool(args.formula):
+        raise DataError('--population and --formula go together, as in --formula "~ age + C(sex)".')
+    targets, stated = _read_targets(args)
+    stated += Uses(codes=args.mean_by or (), arms=_named(args.treatment))
+    data, table = _read(args, None, args.formula, stated)
+    fit = ebjax.calibrate(
+        data, targets, **_given(args, "total", "formula", "population_weights", *_WEIGHTING)
+    )
+
+    options = _given(args, "cluster", "strata", "level", "variance") | (
+        {"by": args.mean_by} if args.mean_by else {}
+    )
+    effect = None
+    if args.treatment or args.versus:
+        options |= _given(args, "treatment", "treated", "scale")
+        effect = fit.effect(outcome, versus=args.versus, **options)
+    elif args.scale not in (None, "difference"):
+        raise DataError("--scale is for a comparison: give --treatment or --versus.")
+    elif outcome is not None:
+        effect = fit.mean(outcome, **options)
+    bootstrap = fit.bootstrap(outcome, **resampling, **options) if (resampling := _resampling(args)) else None
+    output = _output(args, fit, effect, bootstrap)
+    if args.report:
+        fit.report(outcome, args.report, **_given(args, "versus"), **resampling, **options)
+    _write_weights(args, table, fit.weights)
+    return output
+
+
+def _read_targets(args: Namespace) -> tuple[Any, Uses]:
+    """The targets, and the columns of the sample that they name."""
+    if args.population:
+        own = Uses(numbers=_named(args.population_weights))
+        table, uses = _read_table(args, args.population, None, None, [args.formula], own)
+        return for_analysis(table, uses, args.decimal, args.outliers == "keep")[0], Uses()
     try:
         targets = tomllib.loads(args.targets.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeError) as error:
         raise DataError(f"{args.targets} is not TOML in UTF-8: {error}") from None
     if not targets:
         raise DataError(f"{args.targets} has no targets. Write one a line, as in: age = 50")
-    margins = [name for name in targets if is_margin(targets[name])]
-    means = [name for name in targets if name not in margins]
-    uses = _with_options(args, Uses(numbers=means, codes=margins, arms=_named(args.treatment)))
-    data, table = _analysed(args, read_table(args.file, uses.names, args.encoding, args.sheet), uses)
-    fit = ebjax.calibrate(data, targets, **_given(args, "total", *_WEIGHTING))
-
-    outcome, options = _outcome(args), _given(args, "cluster", "level", "variance")
-    effect = bootstrap = None
-    if args.treatment or args.versus:
-        options |= _given(args, "treatment", "treated", "scale")
-        effect = fit.effect(outcome, versus=args.versus, **options)
-    elif args.scale != "difference":
-        raise DataError("--scale is for a comparison: give --treatment or --versus.")
-    elif args.outcome:
-        effect = fit.mean(outcome, **options)
-    if args.bootstrap is not None:
-        bootstrap = fit.bootstrap(outcome, args.bootstrap, args.seed, args.kind, **options)
-    output = _output(args, fit, effect, bootstrap)
-    _write_weights(args, table, fit.weights)
-    return output
+    header = (
+        read_table(args.file, (), args.encoding, args.sheet).columns.column_names
+        if args.by or any(":" in key for key in targets)
+        else ()
+    )
+    known = set(map(spelling, header))
+    by_level = args.by and not any(
+        spelling(name) in known for key in targets for name in columns_of(key, header)
+    )
+    stated = (
+        [item for one in targets.values() if isinstance(one, dict) for item in one.items()]
+        if by_level
+        else list(targets.items())
+    )
+    margins = [
+        name
+        for key, given in stated
+        if is_margin(given)
+        for name in columns_of(key, header if header else [key])
+    ]
+    return targets, Uses(numbers=[key for key, given in stated if not is_margin(given)], codes=margins)
 
 
 def examples(args: Namespace) -> Any:
@@ -141,62 +179,111 @@ def _given(args: Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(args, name)) is not None}
 
 
-def _outcome(args: Namespace) -> Any:
-    return names[0] if len(names := list(dict.fromkeys(args.outcome))) == 1 else names
+def _resampling(args: Namespace) -> dict[str, Any]:
+    return {} if args.bootstrap is None else {"replicates": args.bootstrap, **_given(args, "seed", "kind")}
 
 
-def _require_outcome(args: Namespace, *names: str) -> None:
-    for name in (*names, "bootstrap", "cluster") if not args.outcome else ():
+def _outcome(args: Namespace, *needing: str) -> Any:
+    """What is asked for: a name, a list of them, a statistic or nothing. `needing` are options that need one."""
+    names = list(dict.fromkeys(args.outcome))
+    if args.report and args.report.suffix.lower() not in (".html", ".htm"):
+        raise DataError(f"--report writes a web page, so {args.report} should end in .html.")
+    if sum(map(bool, [names, args.survival, args.regression])) > 1 or (args.at and args.up_to is not None):
+        raise DataError(
+            "Ask for one thing: --outcome, --regression, or --survival alone or with --at or --up-to."
+        )
+    if (args.family and not args.regression) or (args.up_to is not None and not args.survival):
+        raise DataError("--family needs --regression, and --up-to needs --survival.")
+    at = args.at and (args.at[0] if len(args.at) == 1 else args.at)
+    if args.survival and args.up_to is not None:
+        return statistics.rmst(*args.survival, args.up_to)
+    if args.survival:
+        return (
+            statistics.hazard_ratio(*args.survival) if at is None else statistics.survival(*args.survival, at)
+        )
+    if at is not None:
+        if len(names) != 1:
+            raise DataError("--at needs --survival, or a dose and one --outcome.")
+        return statistics.dose_response(names[0], at)
+    if args.regression:
+        return statistics.regression(args.regression, args.family or "gaussian")
+    for name in (*needing, "bootstrap", "cluster", "strata") if not names else ():
         if getattr(args, name) not in (None, False):
-            raise DataError(f"--{name} needs an --outcome.")
+            raise DataError(f"--{name.replace('_', '-')} needs an --outcome.")
+    return names[0] if len(names) == 1 else names or None
 
 
 def _named(*names: str | None) -> list[str]:
     return [name for name in names if name]
 
 
-def _formula_uses(args: Namespace, columns: Sequence[str]) -> Uses:
-    header = pd.DataFrame(columns=columns)
-    formula = parse(args.formula, header)
-    factors = formula.factors + (
-        parse(f"_ ~ {args.adjust.rpartition('~')[2]}", header).factors if args.adjust else []
+def _read(
+    args: Namespace, formula: str | None, terms: str | None, others: Uses
+) -> tuple[pd.DataFrame, Table]:
+    """The input file, for a `formula` with a treatment and further `terms`."""
+    design = _named(args.cluster, args.strata)
+    others += Uses(
+        numbers=_named(*args.outcome, *(args.survival or ()), args.sampling_weights, args.base_weights),
+        codes=[*design, *(args.by or ())],
+        quoted=_named(args.treated),
     )
-    treatment, dose = formula.treatment, args.estimand.lower() == "dose"
-    uses = Uses(
-        covariates=[one.columns[0] for one in factors if not one.code and not one.categorical],
-        numbers=treatment.columns if dose and not treatment.code else (),
-        computed=[name for one in (treatment, *factors) if one.code for name in one.columns],
-        codes=[one.columns[0] for one in factors if not one.code and one.categorical] + _named(args.by),
-        arms=() if dose or treatment.code else treatment.columns,
-        quoted=[text for _, text in re.findall(r"""(['"])(.*?)\1""", f"{args.formula} {args.adjust}")],
-    )
-    return _with_options(args, uses)
-
-
-def _with_options(args: Namespace, uses: Uses) -> Uses:
-    return replace(
-        uses,
-        numbers=_named(*uses.numbers, *args.outcome, args.sampling_weights, args.base_weights),
-        codes=_named(*uses.codes, args.cluster),
-        quoted=_named(*uses.quoted, args.treated),
-    )
-
-
-def _analysed(args: Namespace, table: Table, uses: Uses) -> tuple[pd.DataFrame, Table]:
+    table, uses = _read_table(args, args.file, args.sheet, formula, _named(terms, args.regression), others)
     if args.weights:
         check_format(table, args.weights)
     data, table = for_analysis(table, uses, args.decimal, args.outliers == "keep")
     if args.missing == "drop":
-        gaps = [incomplete_rows(data, _named(name, args.cluster)) for name in args.outcome]
-        if any((gap != gaps[0]).any() for gap in gaps):
-            raise DataError(
-                f"The outcomes {listing(args.outcome)} are missing in different rows, so dropping one's gaps "
-                "would move another's estimate. Run the command once for each --outcome."
-            )
-        if gaps and gaps[0].any():
-            print(f"Dropped {gaps[0].sum():,} rows with a missing outcome or cluster.", file=sys.stderr)
-            data = data[~gaps[0]]
+        gaps = incomplete_rows(data, design) | (
+            False if getattr(args, "observed", False) else _gaps(args, data)
+        )
+        if gaps.any():
+            print(f"Dropped {gaps.sum():,} rows with a missing outcome or cluster.", file=sys.stderr)
+            data = data[~gaps]
     return data, table
+
+
+def _read_table(
+    args: Namespace, path: Path, sheet: str | None, formula: str | None, models: list[str], others: Uses
+) -> tuple[Table, Uses]:
+    """The formulas' names find the header, and the header settles what a dot in a formula stands for."""
+    text = " ".join(_named(formula, *models))
+
+    def uses(columns: Sequence[str]) -> Uses:
+        header, found = pd.DataFrame(columns=columns), others
+        for model in _named(formula, *models):
+            right = model.rpartition("~")[2]
+            parsed = parse(model if model in (formula, args.regression) else f"_ ~ {right}", header)
+            found += _factor_uses(parsed.factors)
+            if model in (formula, args.regression):
+                left, arms = parsed.treatment, model == formula and args.estimand.lower() != "dose"
+                found += Uses(**{"computed" if left.code else "arms" if arms else "numbers": left.columns})
+        return found + Uses(quoted=[quoted for _, quoted in re.findall(r"""(['"])(.*?)\1""", text)])
+
+    wanted = uses(["(every column)", *re.findall(r"\b[^\W\d]\w*(?:\.\w+)+(?![\w.]*\()", text)]).names
+    table = read_table(path, wanted, args.encoding, sheet)
+    return table, uses(list(names_for(table, wanted).values()))
+
+
+def _factor_uses(factors: list[Factor]) -> Uses:
+    return Uses(
+        covariates=[one.columns[0] for one in factors if not one.code and not one.categorical],
+        computed=[name for one in factors if one.code for name in one.columns],
+        codes=[one.columns[0] for one in factors if not one.code and one.categorical],
+    )
+
+
+def _gaps(args: Namespace, data: pd.DataFrame) -> Any:
+    """The rows in which what is asked for is missing."""
+    model = parse(args.regression, data) if args.regression else None
+    together = [*model.treatment.columns, *model.covariates] if model else args.survival or []
+    first, *others = (
+        incomplete_rows(data, names) for names in [[name] for name in args.outcome] or [together]
+    )
+    if any((gap != first).any() for gap in others):
+        raise DataError(
+            f"The outcomes {listing(args.outcome)} are missing in different rows, so dropping one's gaps "
+            "would move another's estimate. Run the command once for each --outcome."
+        )
+    return first
 
 
 def _write_weights(args: Namespace, table: Table, weights: pd.Series) -> None:

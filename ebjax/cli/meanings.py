@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -37,6 +37,9 @@ class Uses:
     codes: Collection[str] = ()  # C(k), clusters, strata and margins
     arms: Collection[str] = ()
     quoted: Collection[str] = ()  # text in the command, which may be a value's label
+
+    def __add__(self, other: "Uses") -> "Uses":
+        return Uses(*([*mine, *theirs] for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
 
     @property
     def quantities(self) -> list[str]:

@@ -38,16 +38,27 @@ def parser() -> argparse.ArgumentParser:
     balance.add_argument(
         "--quantiles", type=float, nargs="+", metavar="P", help="also balance these quantiles"
     )
-    balance.add_argument("--by", metavar="COLUMN", help="balance within each level of this column")
+    balance.add_argument("--observed", action="store_true", help="keep rows with no outcome in the target")
+    balance.add_argument(
+        "--dose-moments", type=int, default=1, metavar="M", help="powers of a dose to balance"
+    )
     balance.add_argument("--trim", action="store_true", help="drop rows outside common support")
     balance.add_argument("--adjust", metavar="TERMS", help='regression adjustment, as in "age + income"')
     balance.add_argument("--sensitivity", action="store_true", help="say how fragile the estimate is")
-    balance.add_argument("--report", type=Path, metavar="OUT.html", help="write a self-contained page")
     _add_weighting_options(balance)
 
     calibrate = command("calibrate", "Weight the rows of a file to published figures.")
-    calibrate.add_argument("--targets", type=Path, required=True, metavar="TARGETS.toml")
-    calibrate.add_argument("--total", type=float, help="what the weights sum to; by default they average 1")
+    target = calibrate.add_mutually_exclusive_group(required=True)
+    target.add_argument("--targets", type=Path, metavar="TARGETS.toml")
+    target.add_argument("--population", type=Path, metavar="FILE", help="a table of the target's rows")
+    calibrate.add_argument("--formula", help='with --population, as in "~ age + C(sex)"; it is run as code')
+    calibrate.add_argument("--population-weights", metavar="COLUMN", help="that table's sampling weights")
+    calibrate.add_argument(
+        "--mean-by", action="append", metavar="COLUMN", help="give means within these levels"
+    )
+    calibrate.add_argument(
+        "--total", type=number_or_pairs, help='what the weights sum to: "9000", or with --by "a=5,b=7"'
+    )
     calibrate.add_argument("--treatment", metavar="COLUMN", help="the sample's own arms")
     calibrate.add_argument(
         "--versus", type=float, nargs=2, metavar=("ESTIMATE", "SE"), help="a published comparator"
@@ -91,6 +102,13 @@ def _add_weighting_options(command: argparse.ArgumentParser) -> None:
     weights.add_argument("--base-weights", metavar="COLUMN")
     weights.add_argument("--tolerance", type=number_or_pairs, default=0.0, help='in SDs: "0.05" or "age=0.1"')
     weights.add_argument("--max-weight", type=float, help="as a multiple of the group's mean weight")
+    weights.add_argument("--min-weight", type=float, help="likewise")
+    weights.add_argument(
+        "--ratio-bounds", type=float, nargs=2, metavar=("LOW", "HIGH"), help="on final over sampling share"
+    )
+    weights.add_argument(
+        "--by", action="append", metavar="COLUMN", help="weight within its levels; may be repeated"
+    )
     weights.add_argument("--solver", choices=["newton", "lbfgs"], default="newton")
     weights.add_argument(
         "--weights", type=Path, metavar="OUT", help="write the input with a column of weights"
@@ -98,8 +116,15 @@ def _add_weighting_options(command: argparse.ArgumentParser) -> None:
 
     effect = command.add_argument_group("the effect")
     effect.add_argument("--outcome", nargs="+", action="extend", default=[], metavar="COLUMN")
+    effect.add_argument("--survival", nargs=2, metavar=("TIME", "EVENT"), help="gives the hazard ratio")
+    effect.add_argument("--at", type=float, nargs="+", help="times for survival, or doses for a curve")
+    effect.add_argument("--up-to", type=float, metavar="TIME", help="with --survival, the restricted mean")
+    effect.add_argument("--regression", metavar="FORMULA", help='an outcome model, as in "y ~ treat * sex"')
+    effect.add_argument("--family", choices=["gaussian", "binomial", "poisson"])
+    effect.add_argument("--report", type=Path, metavar="OUT.html", help="write a self-contained page")
     effect.add_argument("--cluster", metavar="COLUMN")
-    effect.add_argument("--scale", choices=["difference", "ratio", "odds_ratio"], default="difference")
+    effect.add_argument("--strata", metavar="COLUMN")
+    effect.add_argument("--scale", choices=["difference", "ratio", "odds_ratio"])
     effect.add_argument("--level", type=float, default=0.95)
     effect.add_argument("--variance", choices=["corrected", "asymptotic"], default="corrected")
     effect.add_argument("--bootstrap", type=int, metavar="N", help="replicates, each a full refit")

@@ -1,22 +1,26 @@
 """Weighting one sample to published figures: survey raking, and matching-adjusted indirect comparison."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ebjax.errors import DataError
-from ebjax.fitting.balance import Tolerance, solve_constrained
-from ebjax.frames.targets import prepare_calibration
+from ebjax.fitting.balance import Limits, Tolerance, solve_constrained
+from ebjax.frames.columns import count
+from ebjax.frames.population import prepare_transport
+from ebjax.frames.targets import population_sizes, prepare_calibration
 from ebjax.results.calibration import Calibration
 from ebjax.weights.entropy import Calibrate
+from ebjax.weights.weigher import Weigher, Within
 
 
 def calibrate(
     data: Any,
-    targets: Mapping[str, Any],
+    targets: Any,
     *,
-    total: float | None = None,
+    total: float | Mapping[Any, float] | None = None,
     sampling_weights: Any = None,
     base_weights: Any = None,
     tolerance: Tolerance = 0.0,
@@ -24,36 +28,57 @@ def calibrate(
     missing: str = "raise",
     outliers: str = "raise",
     solver: str = "newton",
+    by: Any = None,
+    formula: str | None = None,
+    population_weights: Any = None,
+    min_weight: float | None = None,
+    ratio_bounds: tuple[float, float] | None = None,
 ) -> Calibration:
-    """Weight a sample, as evenly as possible, to published means, SDs, quantiles and margins.
+    """Weight a sample, as evenly as possible, to published figures or to another table.
 
     Args:
-        targets: By column: a mean; a dict of "mean", "sd", "median" and "quantiles" ({0.25: 40}); or a
-            dict from levels to their shares or counts. Shares may leave levels out.
-        total: What the weights sum to. By default they average 1.
+        targets: By column: a mean; a dict of "mean" or "total", "sd", "median" and "quantiles" ({0.25: 40});
+            or a dict from levels to their shares or counts. Shares may leave levels out. A tuple of columns
+            takes a crossed margin. Or else, with `formula`, a table of the target population's rows.
+        total: What the weights sum to. By default they average 1. With `by`, it may be a dict by level.
+        by: Calibrate within each level: all to `targets`, or each to its own entry of them.
+        formula: The terms on which to match a table, as in "~ age + C(sex)".
+        population_weights: That table's sampling weights.
 
     The other options are those of `balance`.
     """
-    if total is not None and not (isinstance(total, int | float | np.number) and 0 < total < np.inf):
-        raise DataError(f"total must be a positive number, not {total!r}.")
-    prepared, figures = prepare_calibration(
-        data,
-        targets,
-        missing,
-        outliers=outliers,
-        sampling_weights=sampling_weights,
-        base_weights=base_weights,
-    )
-    values, sides = np.array([(figure.value, figure.side) for figure in figures]).T
+    options = {
+        "outliers": outliers,
+        "sampling_weights": sampling_weights,
+        "base_weights": base_weights,
+        "by": by,
+    }
+    if formula is None:
+        if population_weights is not None:
+            raise DataError("population_weights is for a table as the target, which needs formula=.")
+        prepared, size = prepare_calibration(data, targets, total, missing, **options)
+    else:
+        prepared = prepare_transport(data, targets, formula, population_weights, missing, **options)
+        size = len(prepared.rows) if total is None else population_sizes(total, None, []).item()
+    figures, sides = prepared.targets, np.array([term.side for term in prepared.terms])
+    weigher: Weigher = Calibrate(None, solver, prepared.sizes is not None)
     # A share of at least p is one within 1 of p + 1, so a one-sided target is a tolerance.
     weighting, notes = solve_constrained(
-        prepared,
-        Calibrate(None, solver),
+        replace(prepared, targets=figures + sides),
+        weigher if by is None else Within(None, weigher),
         tolerance,
-        max_weight,
+        Limits(max_weight, min_weight, ratio_bounds),
         solver,
-        values + sides,
         np.abs(sides),
-        total or len(prepared.rows),
+        size,
     )
-    return Calibration(weighting, "Calibration", notes, values)
+    if prepared.groups is not None:
+        pooled = (
+            "their sizes in the population" if prepared.sizes is not None else "their shares of the sample"
+        )
+        notes += (
+            f"Calibrated within each of {count(len(prepared.groups.levels), 'subgroup')}, pooled by {pooled}.",
+        )
+    if formula is not None:
+        notes += ("The targets are another table's means, and standard errors count their sampling error.",)
+    return Calibration(weighting, "Calibration", notes, figures)

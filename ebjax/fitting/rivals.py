@@ -1,6 +1,7 @@
 """Propensity weighting and matching from a data frame, and all the estimators side by side."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -108,7 +109,7 @@ def match(
     prepared = prepare(*read_rows(data, formula, missing, outliers=outliers, score=score), estimand, treated)
     model = _read_model(model, score)
     if distance is not None:
-        weighting = _run(prepared, Matching(prepared.arms.focal, None, distance))
+        weighting = _run(replace(prepared, dense=True), Matching(prepared.arms.focal, None, distance))
         return Fit(weighting, f"Matching on {distance} distance, {estimand}")
     weighting = _run(prepared, Matching(prepared.arms.focal, MODELS[model]), model)
     return _with_overlap(weighting, f"Matching on the propensity score ({model}), {estimand}")
@@ -181,7 +182,11 @@ def _run(prepared: Prepared, weigher: Weigher, model: str | None = None) -> Weig
         raise DataError(f"A score is a probability, but the largest is {largest:g}.")
     data = prepared.data()
     if model == "cells":
-        terms = pd.DataFrame({j: term.values(prepared.variables) for j, term in enumerate(prepared.terms)})
+        columns = [
+            *map(prepared.values, prepared.regressors.numeric),
+            *(one.codes for one in prepared.regressors.coded),
+        ]
+        terms = pd.DataFrame(dict(enumerate(columns)))
         data = data._replace(scores=prepared.layout.gather(terms.groupby(list(terms)).ngroup().to_numpy()))  # type: ignore[arg-type]
     return Weighting.run(prepared, weigher, data)
 

@@ -20,11 +20,14 @@ class Arms(NamedTuple):
     codes: Vector
     levels: tuple[Any, ...]
     focal: int | None = None
+    compared: bool = True  # or else domains, each of which is reported by itself
 
     @property
-    def contrasts(self) -> dict[str, tuple[int, ...]]:
+    def contrasts(self) -> dict[Any, tuple[int, ...]]:
         """The focal arm against each other one, or else every pair."""
         arms = range(len(self.levels))
+        if not self.compared:
+            return {level: tuple(int(arm == own) for arm in arms) for own, level in enumerate(self.levels)}
         if len(arms) == 1:
             return {self.name: (1,)}
         pairs = [(b, a) for a in arms for b in arms if a < b]
@@ -41,7 +44,7 @@ class Arms(NamedTuple):
 
     def describe(self, arm: int) -> str:
         """The rows of an arm, for a message."""
-        if len(self.levels) > 2:
+        if len(self.levels) > 2 or not self.compared:
             return f"rows with {self.name} = {self.levels[arm]!r}"
         return "rows" if len(self.levels) == 1 else ("controls", "treated rows")[arm]
 

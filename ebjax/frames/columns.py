@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -37,11 +37,19 @@ class Categories(NamedTuple):
 
     def find(self, label: Any) -> int | None:
         """The position of a level, which may be spelt as text where it is a number, or the reverse."""
-        if label in self.levels:
-            return self.levels.index(label)
-        spellings = list(map(spelling, self.levels))
-        case_matters = len(set(spellings)) < len(spellings)
-        return None if case_matters or spelling(label) not in spellings else spellings.index(spelling(label))
+        return self.find_all([label])[0]
+
+    def find_all(self, labels: Sequence[Any]) -> list[int | None]:
+        exact = {level: position for position, level in enumerate(self.levels)}
+        found = [exact.get(label) if isinstance(label, Hashable) else None for label in labels]
+        if None not in found:
+            return found
+        spelt = {spelling(level): position for level, position in exact.items()}
+        spelt = spelt if len(spelt) == len(exact) else {}  # where case tells levels apart, it must match
+        return [
+            spelt.get(spelling(label)) if place is None else place
+            for label, place in zip(labels, found, strict=True)
+        ]
 
 
 Variable = Vector | Categories
@@ -49,6 +57,8 @@ Variable = Vector | Categories
 
 def spelling(level: Any) -> str:
     """A level as text, such that 1, 1.0 and "1" agree, and so do spellings that differ only in form."""
+    if isinstance(level, tuple):
+        return ":".join(map(spelling, level))
     text = str(int(level)) if isinstance(level, float) and level.is_integer() else str(level)
     return unicodedata.normalize("NFKC", text).strip().casefold()
 
@@ -123,6 +133,37 @@ def as_categories(values: pd.Series, declared: bool = False) -> Categories:
     if not types.is_numeric_dtype(levels):
         check_spellings(values.name, found.levels, declared)
     return found
+
+
+def crossed(parts: Sequence[Categories]) -> Categories:
+    """The combinations that rows have, as levels that are tuples."""
+    if len(parts) == 1:
+        return parts[0]
+    shape, known = (
+        [len(part.levels) for part in parts],
+        np.logical_and.reduce([part.codes >= 0 for part in parts]),
+    )
+    cells, inverse = np.unique(
+        np.ravel_multi_index([part.codes[known] for part in parts], shape), return_inverse=True
+    )
+    codes = np.full(len(known), -1)
+    codes[known] = inverse
+    labels = (
+        [part.levels[code] for code in own]
+        for part, own in zip(parts, np.unravel_index(cells, shape), strict=True)
+    )
+    return Categories(codes, tuple(zip(*labels, strict=True)))
+
+
+def read_groups(data: pd.DataFrame, by: Any, role: str = "by") -> tuple[Hashable, Categories]:
+    """From what `aligned` takes, or a list of column names."""
+    listed = (
+        isinstance(by, list | tuple)
+        and 0 < len(by) < max(len(data), 2)
+        and all(isinstance(name, str) for name in by)
+    )
+    columns = [column(data, name) for name in by] if listed else [aligned(data, by, role)]
+    return columns[0].name if len(columns) == 1 else tuple(by), crossed(list(map(as_categories, columns)))
 
 
 def _factorize(values: pd.Series, sort: bool) -> tuple[Vector, pd.Index]:

@@ -162,7 +162,7 @@ def recoded(name: str, variable: Variable, levels: tuple[Any, ...]) -> Categorie
     """`variable`, numbered by `levels`, which must include all of its own."""
     found = variable if isinstance(variable, Categories) else as_categories(pd.Series(variable, name=name))
     known = Categories(found.codes, levels)
-    positions = [known.find(level) for level in found.levels]
+    positions = known.find_all(found.levels)
     if unseen := [level for level, position in zip(found.levels, positions, strict=True) if position is None]:
         raise DataError(f"{name!r} has the value {listing(unseen)}, which the fit never saw.")
     return Categories(np.array([*positions, -1])[found.codes], levels)

@@ -54,6 +54,7 @@ class Factor(NamedTuple):
 class Formula(NamedTuple):
     treatment: Factor
     terms: tuple[tuple[Factor, ...], ...]
+    text: str
 
     @property
     def factors(self) -> list[Factor]:
@@ -89,12 +90,19 @@ def _parse(formula: str, columns: tuple[str, ...]) -> Formula:
         raise DataError(f"Cannot read the formula {formula!r}: {reason} {hint}") from None
     if len(left) != 1 or len(left[0]) != 1:
         raise DataError(f"The formula {formula!r} must have one treatment column to the left of ~.")
-    result = Formula(left[0][0], tuple(dict.fromkeys(filter(None, right))))
+    result = Formula(left[0][0], tuple(dict.fromkeys(filter(None, right))), formula)
     if not result.terms:
         raise DataError(f"The formula {formula!r} has no covariates to the right of ~.")
     if both := set(result.treatment.columns) & set(result.covariates):
         raise DataError(f"{both.pop()!r} is the treatment, so it cannot be a covariate too.")
     return result
+
+
+def parse_model(formula: Any, data: pd.DataFrame) -> Formula:
+    """An outcome model, whose `treatment` is its outcome."""
+    if isinstance(formula, str) and re.search(r"[~+]\s*0\s*(\+|$)|-\s*1\s*(\+|$)", formula):
+        raise DataError(f"A regression always has an intercept, so {formula!r} cannot remove it.")
+    return parse(formula, data)
 
 
 def our_spelling(text: str) -> str:

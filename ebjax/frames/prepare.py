@@ -1,14 +1,15 @@
 """A data frame and a formula, made ready for an estimator."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ebjax.errors import DataError, listing
+from ebjax.errors import DataError, check_count, listing
 from ebjax.frames.arms import Arms, one_arm, read_arms
 from ebjax.frames.columns import (
     Categories,
@@ -23,37 +24,12 @@ from ebjax.frames.covariates import Encoding, read_columns, read_treatment
 from ebjax.frames.formula import Formula, parse
 from ebjax.frames.rows import Rows, select_rows
 from ebjax.frames.term import Term, Value, cross, expand, product
+from ebjax.frames.term_values import Regressors
+from ebjax.inference.sampling import TargetRows
 from ebjax.runtime.machine import aligned_empty
+from ebjax.solver.terms import check_size
 from ebjax.weights.layout import Layout, Written, lay_out
 from ebjax.weights.weigher import Data
-
-
-@dataclass(frozen=True)
-class Regressors:
-    """Terms of the rows in a layout, which are written out for JAX when first needed."""
-
-    terms: list[Term]
-    variables: dict[str, Variable]
-    layout: Layout
-    focal: int
-
-    @cached_property
-    def written(self) -> Written:
-        members = self.layout.blocks[0][self.focal].ravel()
-        columns = [partial(term.values, self.variables) for term in self.terms]
-        return self.layout.write(columns, members[np.arange(5) * len(members) // 8])
-
-    def without(self, covariates: Sequence[str]) -> Vector:
-        """The terms that are left to consider."""
-        return self.written.widen(
-            np.array([set(covariates).isdisjoint(term.covariates) for term in self.terms])
-        )
-
-    def joined(self, other: "Regressors | None") -> "Regressors":
-        names = {term.name for term in self.terms}
-        if other is None or not (further := [term for term in other.terms if term.name not in names]):
-            return self
-        return replace(self, terms=self.terms + further, variables=other.variables | self.variables)
 
 
 @dataclass(frozen=True)
@@ -65,6 +41,12 @@ class Prepared:
     variables: dict[str, Variable]
     terms: list[Term]
     own_terms: int  # how many leading terms the formula itself asked for; the rest derive from them
+    dense: bool = False  # whether levels must be columns, as for a dose or a distance
+    targets: Vector | None = None  # (groups, terms), if they are given figures
+    sizes: Vector | None = None  # of the groups in the target population, if they are given
+    target_rows: TargetRows | None = None  # whose means the targets are, if they are another table's
+    formula: str = ""
+    dose_moments: int = 0  # how many powers of a dose lead the terms
 
     @property
     def names(self) -> list[str]:
@@ -85,9 +67,30 @@ class Prepared:
     @property
     def population(self) -> Vector:
         """Each row's mass in the target population."""
+        if self.sizes is not None and self.groups is not None:
+            return (
+                self.sampling
+                * (self.sizes / np.bincount(self.groups.codes, self.sampling))[self.groups.codes]
+            )
         return (
             self.sampling if self.arms.focal is None else self.sampling * (self.arms.codes == self.arms.focal)
         )
+
+    @property
+    def base(self) -> Vector | None:
+        """What multiplies the sampling weights in the base measure."""
+        base, observed = map(self.rows.roles.get, ("base_weights", "observed"))
+        if observed is None:
+            return base
+        return (
+            observed if base is None else observed * np.where(self.arms.codes == self.arms.focal, 1.0, base)
+        )
+
+    @property
+    def covariate_terms(self) -> slice:
+        """The terms that are not made from a dose."""
+        powers = self.dose_moments
+        return slice(powers, powers + (len(self.terms) - powers) // (powers + 1))
 
     @cached_property
     def layout(self) -> Layout:
@@ -97,7 +100,7 @@ class Prepared:
 
     @cached_property
     def regressors(self) -> Regressors:
-        return Regressors(self.terms, self.variables, self.layout, self.arms.focal or 0)
+        return Regressors(self.terms, self.variables, self.layout, self.arms.focal or 0, self.dense)
 
     @property
     def written(self) -> Written:
@@ -106,10 +109,10 @@ class Prepared:
     @property
     def group_index(self) -> pd.Index:
         assert self.groups is not None
-        return pd.Index(self.groups.levels, name=self.rows.named.get("by", "by"))
+        return level_index(self.groups.levels, self.rows.named.get("by", "by"))
 
     def values(self, term: int) -> Vector:
-        return self.terms[term].values(self.variables).astype(float, copy=False)
+        return self.regressors.column(term)
 
     def by_row(self, vector: Vector) -> Vector:
         """A row vector (..., N), for every row of the data in its order, with 0 for the rows not used."""
@@ -126,11 +129,32 @@ class Prepared:
     def data(self) -> Data:
         layout, roles, written = self.layout, self.rows.roles, self.written
         sampling = layout.gather(roles["sampling_weights"]) if "sampling_weights" in roles else 1.0
+        sampling = sampling if self.sizes is None else layout.gather(self.population)
         sampling = np.multiply(sampling, layout.real, out=aligned_empty(len(layout.real)))
         optional = (
-            layout.gather(roles[role]) if role in roles else None for role in ("base_weights", "score", "g")
+            None if values is None else layout.gather(values)
+            for values in (self.base, roles.get("score"), roles.get("g"))
         )
-        return Data(written.terms, written.origin, written.considered, sampling, None, *optional)  # type: ignore[arg-type]
+        terms = (
+            written.terms
+            if self.targets is None
+            else layout.given(written.terms, written.widen(self.targets) - written.origin)
+        )
+        return Data(terms, written.origin, written.considered, sampling, None, *optional)  # type: ignore[arg-type]
+
+
+def level_index(levels: Sequence[Any], name: Hashable) -> pd.Index:
+    return (
+        pd.MultiIndex.from_tuples(levels, names=name)
+        if isinstance(name, tuple)
+        else pd.Index(levels, name=name)
+    )
+
+
+def crossed_index(outer: pd.Index, inner: pd.Index) -> pd.Index:
+    return pd.MultiIndex.from_frame(
+        outer.to_frame(index=False).merge(inner.to_frame(index=False), how="cross")
+    )
 
 
 def read_rows(
@@ -155,46 +179,78 @@ def prepare(
     moments: Any = 1,
     interactions: bool = False,
     quantiles: Any = None,
+    dose_moments: int = 1,
 ) -> Prepared:
     name, treatment = formula.treatment.label, rows.roles["treatment"]
     arms = one_arm(name, len(rows)) if estimand == "dose" else read_arms(name, treatment, estimand, treated)
+    if "by" in rows.roles and arms.focal is not None:
+        groups = rows.roles["by"]
+        idle = np.bincount(groups.codes[arms.codes == arms.focal], minlength=len(groups.levels)) == 0
+        if idle.any() and np.bincount(arms.codes[~idle[groups.codes]], minlength=len(arms.levels)).all():
+            note = f"The by= level {listing(itertools.compress(groups.levels, idle))} has no {arms.describe(arms.focal)}"
+            rows = rows.without(idle[groups.codes], f"{note}, so its rows get weight 0.")
+            arms = read_arms(name, rows.roles["treatment"], estimand, treated)
     encoding = Encoding(formula.factors, formula.treatment)
-    variables, terms = _formula_terms(formula, encoding, rows.covariates, rows.incomplete, len(rows))
-    prepared = Prepared(rows, arms, estimand, encoding, variables, terms, len(terms))
+    variables, terms = formula_terms(formula, encoding, rows.covariates, rows.incomplete, len(rows))
+    prepared = Prepared(rows, arms, estimand, encoding, variables, terms, len(terms), formula=formula.text)
     if moments != 1 or interactions or quantiles is not None:
         further = expand(terms, variables, prepared.population, moments, interactions, quantiles)
         prepared = replace(prepared, terms=terms + further)
     _check_groups(prepared)
-    return _with_dose(prepared, treatment) if estimand == "dose" else prepared
+    return _with_dose(prepared, treatment, dose_moments) if estimand == "dose" else prepared
 
 
-def _with_dose(prepared: Prepared, dose: Vector) -> Prepared:
-    """The dose, the covariates' terms, and the product of the dose with each."""
+def _with_dose(prepared: Prepared, dose: Vector, moments: int) -> Prepared:
+    """The dose's powers, the covariates' terms, and the product of each power with each."""
     name, shares = prepared.arms.name, prepared.sampling / prepared.sampling.sum()
+    check_count("dose_moments", moments, 1, 6)
+    check_size(
+        len(dose),
+        (moments + 1) * len(prepared.terms) + moments,
+        (),
+        "With a dose, every level is a term of its own.",
+    )
     if is_binary(dose):
         raise DataError(f'The dose {name!r} has at most two values. Use estimand="ATE" or "ATT" instead.')
-    own, centre = Value(name, (), name), float(shares @ dose)
-    products = [
-        product([(own, centre), (term, float(shares @ prepared.values(j)))])
-        for j, term in enumerate(prepared.terms)
+    own, variables = Value(name, (), name), {**prepared.variables, name: dose}
+    powers = [
+        own,
+        *(
+            product([(own, float(shares @ dose))] * power, f"{name}^{power}")
+            for power in range(2, moments + 1)
+        ),
     ]
-    terms, variables = [own, *prepared.terms, *products], {**prepared.variables, name: dose}
-    return replace(prepared, terms=terms, variables=variables, own_terms=1 + prepared.own_terms)
+    centred = [
+        [(term, float(shares @ term.values(variables))) for term in part] for part in (powers, prepared.terms)
+    ]
+    terms = [*powers, *prepared.terms, *map(product, itertools.product(*centred))]
+    return replace(
+        prepared,
+        terms=terms,
+        variables=variables,
+        own_terms=moments + prepared.own_terms,
+        dense=True,
+        dose_moments=moments,
+    )
 
 
 def _check_groups(prepared: Prepared) -> None:
     arms, strata, base = prepared.arms, prepared.groups, prepared.rows.roles.get("base_weights")
+    observed = prepared.rows.roles.get("observed")
     if strata is not None:
         size = len(arms.levels)
-        counts = np.bincount(strata.codes * size + arms.codes, minlength=size * len(strata.levels)).reshape(
+        counts = np.bincount(strata.codes * size + arms.codes, observed, size * len(strata.levels)).reshape(
             -1, size
         )
         for arm in np.flatnonzero(~counts.all(axis=0)).tolist():
             lacking = [strata.levels[stratum] for stratum in np.flatnonzero(counts[:, arm] == 0)]
             raise DataError(
-                f"The by= level {listing(lacking)} has no {arms.describe(arm)}. Drop or merge it."
+                f"The by= level {listing(lacking)} has no {'observed ' * (observed is not None)}"
+                f"{arms.describe(arm)}. Drop or merge it."
             )
     for arm in range(len(arms.levels)):
+        if observed is not None and not observed[arms.codes == arm].any():
+            raise DataError(f"observed is false for all {arms.describe(arm)}, so none can be weighted.")
         if base is not None and arm != arms.focal and not base[arms.codes == arm].any():
             raise DataError(f"base_weights is 0 for all {arms.describe(arm)}, so none can be weighted.")
 
@@ -217,14 +273,14 @@ def read_regressors(prepared: Prepared, adjust: Any, outcomes: list[Any]) -> Reg
         require_complete(name, columns[name], "Fill them in, or drop those rows before fitting.")
     rows.refuse_codes(columns)
     incomplete = [name for name in rows.incomplete if name in columns]
-    variables, terms = _formula_terms(formula, Encoding(formula.factors), columns, incomplete, len(rows))
+    variables, terms = formula_terms(formula, Encoding(formula.factors), columns, incomplete, len(rows))
     return replace(prepared.regressors, terms=terms, variables=variables)
 
 
-def _formula_terms(
+def formula_terms(
     formula: Formula, encoding: Encoding, columns: dict[str, Variable], incomplete: list[str], rows: int
 ) -> tuple[dict[str, Variable], list[Term]]:
     variables, by_factor, indicators = encoding.learn(columns, incomplete)
     return variables, cross(
-        [[by_factor[factor] for factor in term] for term in formula.terms], rows
+        [[by_factor[factor] for factor in term] for term in formula.terms], variables, rows
     ) + indicators

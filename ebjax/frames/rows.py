@@ -13,10 +13,10 @@ from ebjax.frames.columns import (
     Variable,
     Vector,
     aligned,
-    as_categories,
     as_numbers,
     count,
     missing_rows,
+    read_groups,
     require_complete,
     subset,
 )
@@ -65,13 +65,10 @@ class Rows:
             notes=(*self.notes, note),
         )
 
-    def numbers(self, given: Any, role: str) -> tuple[Hashable, Vector]:
-        """The name and values of another column, which must be complete in these rows."""
-        series = self._series(given, role)
-        values = as_numbers(series, role)
-        require_complete(series.name, values, _BEFORE_FITTING)
-        self.refuse_codes({series.name: values})
-        return series.name, values
+    def series(self, given: Any, role: str) -> pd.Series:
+        """Another column, in these rows."""
+        series = aligned(self.data, given, role)
+        return series if self.kept is None else series.iloc[self.kept]
 
     def refuse_codes(
         self, columns: Mapping[Any, Variable], remedy: str = "drop or fill those rows before fitting"
@@ -92,14 +89,9 @@ class Rows:
                 )
 
     def categories(self, given: Any, role: str) -> tuple[Hashable, Categories]:
-        series = self._series(given, role)
-        values = as_categories(series)
-        require_complete(series.name, values, _BEFORE_FITTING)
-        return series.name, values
-
-    def _series(self, given: Any, role: str) -> pd.Series:
-        series = aligned(self.data, given, role)
-        return series if self.kept is None else series.iloc[self.kept]
+        name, found = read_groups(self.data, given, role)
+        require_complete(name, values := found.at(self.kept), _BEFORE_FITTING)
+        return name, values
 
 
 def select_rows(
@@ -113,10 +105,16 @@ def select_rows(
     """Read the columns that `options` name (`by` as categories, the rest as numbers), and apply `missing`."""
     check_choice("missing", missing, MISSING)
     check_choice("outliers", outliers, ("raise", "keep"))
-    given = {role: aligned(data, value, role) for role, value in options.items() if value is not None}
+    given = {
+        role: aligned(data, value, role)
+        for role, value in options.items()
+        if value is not None and role != "by"
+    }
     labelled: dict[str, tuple[Hashable, Variable]] = {"treatment": treatment} if treatment else {}
     for role, series in given.items():
         labelled[role] = series.name, read_role(series, role)
+    if options.get("by") is not None:
+        labelled["by"] = read_groups(data, options["by"])
 
     gaps = {
         name: gap for name, values in covariates.items() if (gap := missing_rows(name, values)) is not None
@@ -132,6 +130,8 @@ def select_rows(
         raise DataError(f'{counts}. Pass missing="drop" to leave those rows out, or {otherwise}.')
 
     named = {role: options[role] for role in given if np.ndim(options[role]) == 0}
+    if "by" in labelled and all(name in data for name in np.atleast_1d(labelled["by"][0]).tolist()):
+        named["by"] = labelled["by"][0]
     plain = {name for name, dtype in data.dtypes.items() if dtype.kind in "biuf"}  # cheaper than each column
     dated = [
         name
@@ -159,10 +159,10 @@ def select_rows(
     return rows
 
 
-def read_role(series: pd.Series, role: str) -> Variable:
-    if role == "by":
-        return as_categories(series)
+def read_role(series: pd.Series, role: str) -> Vector:
     values = as_numbers(series, role)
+    if role == "observed" and ((values != 0) & (values != 1) & ~np.isnan(values)).any():
+        raise DataError("observed must be true or false for each row, as data.y.notna() is.")
     if negative := (values < 0).sum():
         raise DataError(
             f"{role} {series.name!r} has {count(negative, 'negative value')}; it must be 0 or more."

@@ -9,7 +9,7 @@ import pandas as pd
 from ebjax.errors import DataError, listing
 from ebjax.frames.columns import Vector, is_binary
 from ebjax.frames.prepare import Prepared
-from ebjax.runtime.machine import threaded
+from ebjax.frames.term_values import Coded
 
 
 def moments(values: Vector, shares: Vector, binary: bool) -> tuple[float, float]:
@@ -21,39 +21,49 @@ def moments(values: Vector, shares: Vector, binary: bool) -> tuple[float, float]
     return mean, variance / spare if spare > 1e-12 and variance > (1e-14 * mean) ** 2 else 0.0
 
 
-def standard_deviation(variances: list[float], focal: int | None) -> float:
-    """The focal arm's, or the root of the arms' mean variance. Where that is 0, the next that is not."""
-    pooled = sum(variances) / len(variances)
-    return float(np.sqrt((0.0 if focal is None else variances[focal]) or pooled or 1.0))
-
-
 def arm_rows(prepared: Prepared) -> list[Vector]:
     return [np.flatnonzero(prepared.arms.codes == arm) for arm in range(len(prepared.arms.levels))]
 
 
-def standard_deviations(prepared: Prepared) -> Vector:
-    """Each term's, before weighting."""
-    members = arm_rows(prepared)
-    shares = [mass / mass.sum() for mass in (prepared.sampling[rows] for rows in members)]
+def deviations_from(variances: Vector, focal: int | None) -> Vector:
+    """From (arms, terms): the focal arm's, or the root of the arms' mean. Where that is 0, the next that is not."""
+    pooled = variances.mean(axis=0)
+    chosen = pooled if focal is None else np.where(variances[focal] > 0, variances[focal], pooled)
+    return np.sqrt(np.where(chosen > 0, chosen, 1.0))
 
-    def of_term(j: int) -> float:
-        values = prepared.values(j)
+
+def share_variance(shares: Vector) -> Vector:
+    return np.where(shares < 1 - 1e-11, shares * (1 - shares), 0.0)
+
+
+def standard_deviations(prepared: Prepared, members: list[Vector] | None = None) -> Vector:
+    """Each term's, before weighting: in each arm's rows, or these `members` of each."""
+    arms = [
+        (rows, prepared.sampling[rows] / prepared.sampling[rows].sum())
+        for rows in members or arm_rows(prepared)
+    ]
+
+    def of_column(values: Vector) -> Vector:
         binary = is_binary(values)
-        variances = [
-            moments(values[rows], part, binary)[1] for rows, part in zip(members, shares, strict=True)
-        ]
-        return standard_deviation(variances, prepared.arms.focal)
+        return np.array([moments(values[rows], shares, binary)[1] for rows, shares in arms])
 
-    return np.array(threaded(of_term, range(len(prepared.terms)), len(prepared.terms) * len(prepared.rows)))
+    def of_levels(coded: Coded) -> Vector:
+        return share_variance(np.array([coded.sums(shares, rows) for rows, shares in arms]))
+
+    return deviations_from(
+        prepared.regressors.describe(of_column, of_levels, len(prepared.rows)), prepared.arms.focal
+    )
 
 
 def tolerance_units(prepared: Prepared) -> Vector:
     """How far from its target a tolerance of 1 lets each term's mean be."""
     deviations = standard_deviations(prepared)
     if prepared.estimand == "dose":  # only the covariances are loosened, and as correlations
-        count = len(deviations) // 2
-        return np.concatenate([np.zeros(1 + count), deviations[0] * deviations[1 : 1 + count]])
-    both_move = prepared.arms.focal is None and len(prepared.arms.levels) > 1
+        own = prepared.covariate_terms
+        return np.append(np.zeros(own.stop), np.outer(deviations[: own.start], deviations[own]))
+    both_move = (prepared.arms.focal is None or "observed" in prepared.rows.roles) and len(
+        prepared.arms.levels
+    ) > 1
     return deviations / 2 if both_move else deviations
 
 

@@ -2,24 +2,24 @@
 
 import numpy as np
 
-from ebjax.frames.columns import Vector
 from ebjax.frames.prepare import Prepared
+from ebjax.frames.term_values import TermValues
+from ebjax.runtime.machine import Vector
 
 
 def outside_support(prepared: Prepared) -> Vector:
     """The target population's rows that fall outside another arm's range of one of the formula's terms."""
-    arms, strata = prepared.arms, prepared.groups
-    stratum = np.zeros(len(arms.codes), np.intp) if strata is None else strata.codes
-    usable = prepared.rows.roles.get("base_weights", 1.0) > 0
-    outside = np.zeros(len(stratum), bool)
-    donors = [
-        np.flatnonzero((arms.codes == arm) & usable) for arm in range(len(arms.levels)) if arm != arms.focal
-    ]
-    for j in range(prepared.own_terms):
-        values = prepared.values(j)
-        for rows in donors:
-            low, high = np.full(stratum.max() + 1, np.inf), np.full(stratum.max() + 1, -np.inf)
-            np.minimum.at(low, stratum[rows], values[rows])
-            np.maximum.at(high, stratum[rows], values[rows])
-            outside |= (values < low[stratum]) | (values > high[stratum])
+    arms, own = prepared.arms, TermValues(prepared.terms[: prepared.own_terms], prepared.variables)
+    group = np.zeros(len(arms.codes), np.intp) if prepared.groups is None else prepared.groups.codes
+    outside = np.zeros(len(group), bool)
+    for arm in filter(lambda arm: arm != arms.focal, range(len(arms.levels))):
+        donors = np.flatnonzero((arms.codes == arm) & (prepared.rows.roles.get("base_weights", 1.0) > 0))
+        for values in map(own.column, own.numeric):
+            low, high = np.full(group.max() + 1, np.inf), np.full(group.max() + 1, -np.inf)
+            np.minimum.at(low, group[donors], values[donors])
+            np.maximum.at(high, group[donors], values[donors])
+            outside |= (values < low[group]) | (values > high[group])
+        for positions, codes in own.coded:
+            cells = group * (len(positions) + 1) + codes
+            outside |= ~np.isin(cells, cells[donors])
     return outside & (prepared.population > 0)

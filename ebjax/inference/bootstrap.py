@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ebjax.inference.sampling import Sampling
+from ebjax.inference.sampling import Sampling, TargetRows
 from ebjax.runtime.batch import Batch
 from ebjax.runtime.machine import Vector
 from ebjax.runtime.programs import Code, Program, Tree
@@ -26,10 +26,12 @@ class Resample(NamedTuple):
     seed: Array  # (), uint64
 
     def drawn(self, replicate: Array) -> Data:
-        return self.data._replace(row_weights=_draw(self.sampling, self.kind, self.seed, replicate))
+        data = self.data._replace(row_weights=_draw(self.sampling, self.kind, self.seed, replicate))
+        target = self.sampling.target
+        return data if target is None else data._replace(shift=_shift(target, self.seed, replicate))
 
 
-_draw = Program(Sampling.draw)
+_draw, _shift = Program(Sampling.draw), Program(TargetRows.shift)
 
 
 def refit(resample: Resample, replicate: Array) -> tuple[Weights, Array]:

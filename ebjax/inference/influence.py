@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from ebjax.inference.intervals import Evidence
-from ebjax.inference.sampling import ALONE, Sampling, Spread
+from ebjax.inference.sampling import ALONE, Sampling, Spread, TargetRows
 from ebjax.runtime.programs import Program, Tree
 from ebjax.statistics.adjustment import Adjustment
 from ebjax.statistics.statistic import SCALES, Measure
@@ -78,10 +78,14 @@ def analyse(
         spread = sampling.spread(
             influence, corrected, weights.shares, data.sampling > 0, jnp.array(involved, float)
         )
+        if sampling.target is not None:
+            extra = _through_targets(weigher, data, fitted, measure, by_part, sampling.target)
+            spread = Spread(*(jnp.concatenate([terms, extra], axis=-1) for terms in spread[:3]), *spread[3:])
         return found, influence, corrected, spread
 
     _, influence, corrected, spread = spread_of(measure, by_part)
-    parts, defined = measure.parts(weights), jnp.where(jnp.all(spread.concentration < ALONE), 1.0, jnp.nan)
+    parts, alone = measure.parts(weights), ~(spread.concentration < ALONE)
+    defined = jnp.repeat(jnp.where(jnp.any(alone & (involved > 0), axis=1), jnp.nan, 1.0), parts.shape[1])
     values, move = jax.linearize(measure.figures, parts)
 
     def of_figures(terms: Array) -> Array:
@@ -91,8 +95,14 @@ def analyse(
     def variance(terms: Array) -> Variance:
         figures = of_figures(terms).reshape(len(values), -1)
         return Variance(
-            defined * figures @ figures.T,
-            defined * jnp.einsum("amru,bmru->abm", terms, terms) if by_part else None,
+            jnp.outer(defined, defined) * (figures @ figures.T),
+            jnp.where(
+                alone[:, None, None] if measure.by_arm else jnp.any(alone),
+                jnp.nan,
+                jnp.einsum("amru,bmru->abm", terms, terms),
+            )
+            if by_part
+            else None,
         )
 
     def standard_errors(terms: Array) -> Array:
@@ -119,6 +129,22 @@ def analyse(
         [found.get(name, jnp.full_like(values, jnp.nan)) for name in Evidence._fields], axis=-1
     )
     return Analysis(parts, influence, variances, variance(spread.asymptotic), evidence)
+
+
+def _through_targets(
+    weigher: Weigher, data: Data, fitted: Fitted, measure: Measure, by_part: bool, target: TargetRows
+) -> Array:
+    """The influences (..., 1, rows) of the rows whose means the targets are."""
+
+    def figures(targets: Array) -> Array:
+        terms = data.arms._replace(targets=targets)
+        moved = replace(measure, adjustment=measure.adjustment and replace(measure.adjustment, terms=terms))
+        return (moved.parts if by_part else moved)(weigher.weigh(data._replace(terms=terms), fitted))
+
+    slopes = jax.jacrev(figures)(data.arms.targets)
+    return each_figure(target.influence, slopes.reshape(-1, slopes.shape[-1])).reshape(
+        *slopes.shape[:-1], 1, -1
+    )
 
 
 def _shape(influence: Array, corrected: Array, weights: Weights, arms: Membership) -> tuple[Array, Array]:
@@ -162,7 +188,7 @@ def _shares(measure: Measure, parts: Array, covariance: Array, ess: Array) -> di
     shares = jnp.where(measure.gives_shares(), shares, jnp.nan)
     first, second = np.argmax(measure.contrasts, axis=1), np.argmin(measure.contrasts, axis=1)
     found = {"share": shares[first], "size": sizes[first], "correlation": jnp.zeros_like(sizes[first])}
-    if len(parts) > 1:
+    if np.min(measure.contrasts) < 0:
         product = variances[first] * variances[second]
         varied = (shares * (1 - shares))[first] * (shares * (1 - shares))[second] > 1e-20
         correlation = jnp.where(varied & (product > 0), covariance[first, second] / jnp.sqrt(product), 0.0)
@@ -179,7 +205,7 @@ def analyse_groups(within: Within, data: Data, fitted: Fitted, asking: Asking, l
     adjustments = measure.adjustment, asking.guard
 
     def one(terms: ByArm, rows: Tree, extras: Tree) -> Analysis:
-        (own, (codes, columns), units, leverages), (fitted, *adjusters) = rows, extras
+        (own, (codes, columns), (units, strata), leverages), (fitted, *adjusters) = rows, extras
         group = data._replace(terms=terms, **own)
         adjustment, guard = (
             one and replace(one, terms=part) for one, part in zip(adjustments, adjusters, strict=True)
@@ -187,9 +213,24 @@ def analyse_groups(within: Within, data: Data, fitted: Fitted, asking: Asking, l
         arms = Membership(codes, sampling.arms.count, terms.edges)
         total = measure.total * jnp.sum(inner.population(group)) / size
         own = replace(measure, arms=arms, columns=columns, total=total, adjustment=adjustment)
-        asked = Asking(own, replace(sampling, units=units, arms=arms), guard, asking.by_part)
+        asked = Asking(
+            own,
+            replace(
+                sampling,
+                units=units,
+                arms=arms,
+                strata=sampling.strata and sampling.strata._replace(codes=strata),
+            ),
+            guard,
+            asking.by_part,
+        )
         return analyse(inner, group, fitted, asked, leverages)._replace(influence=jnp.zeros(0))
 
-    rows = data.rows(), (measure.arms.codes, measure.columns), sampling.units, leverages
+    rows = (
+        data.rows(),
+        (measure.arms.codes, measure.columns),
+        (sampling.units, sampling.strata and sampling.strata.codes),
+        leverages,
+    )
     adjusters = ([None] * len(fitted.detail) if one is None else one.terms[0] for one in adjustments)
     return data.terms.each(one, rows, list(zip(fitted.detail, *adjusters, strict=True)))

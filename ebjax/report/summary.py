@@ -50,7 +50,7 @@ def _formatted(table: pd.DataFrame) -> pd.DataFrame:
     def cells(values: pd.Series) -> pd.Series:
         if values.dtype.kind != "f":
             return values.map(lambda value: f"{value:,}" if type(value) is int else str(value))
-        if str(values.name).startswith(("smd", "ks", "correlation", "variance_ratio")):
+        if str(values.name).startswith(("smd", "ks", "outside", "correlation", "variance_ratio")):
             return values.map(lambda value: f"{value:z.3f}").where(values.notna(), "")
         return values.map(probability if values.name == "p_value" else number).where(values.notna(), "NaN")
 

@@ -1,69 +1,133 @@
 """The balance table: each term's distribution by arm, before and after weighting."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ebjax.frames.columns import Vector, is_binary
-from ebjax.frames.scales import arm_rows, moments, standard_deviation, standard_deviations
-from ebjax.frames.term import Below
+from ebjax.frames.prepare import Prepared, level_index, read_regressors
+from ebjax.frames.scales import arm_rows, deviations_from, moments, share_variance, standard_deviations
+from ebjax.frames.term_values import Coded
 from ebjax.results.weighting import Weighting
-from ebjax.runtime.machine import threaded
 
 _WHEN = ("before", "after")
 
 
-def balance_table(weighting: Weighting, targets: Vector | None = None, shape: bool = True) -> pd.DataFrame:
-    """`shape` adds variance ratios and Kolmogorov-Smirnov distances."""
-    prepared = weighting.prepared
-    if len(prepared.arms.levels) == 1:
-        return _dose_table(weighting) if targets is None else _calibration_table(weighting, targets)
-    members, contrasts = arm_rows(prepared), np.array(prepared.arms.coefficients)
-    pairs = list(zip(contrasts.argmax(axis=1), contrasts.argmin(axis=1), strict=True))
-    shares = [
-        [mass / mass.sum() for mass in (prepared.sampling[rows], weighting.by_row[rows])] for rows in members
-    ]
-    labels = ["control", "treated"] if len(members) == 2 else prepared.arms.levels
+def balance_table(
+    weighting: Weighting,
+    targets: Vector | None = None,
+    shape: bool = True,
+    also: Any = None,
+    by: Any = None,
+    shown: Prepared | None = None,
+) -> pd.DataFrame:
+    """`targets` are published figures, by group. `shape` adds what compares the arms beyond their means.
 
-    def describe(j: int) -> dict[str, float]:
-        values = prepared.terms[j].values(prepared.variables)
-        binary, parts = (
-            is_binary(values),
-            [values.take(rows, mode="clip").astype(float, copy=False) for rows in members],
+    `shown` has terms to describe in place of the fit's own.
+    """
+    prepared, weights = weighting.prepared, weighting.by_row
+    shown = shown or (
+        replace(prepared, terms=prepared.terms[prepared.covariate_terms])
+        if prepared.dose_moments
+        else prepared
+    )
+    if also is not None:
+        joined = shown.regressors.joined(read_regressors(prepared, also, []))
+        shown = replace(shown, terms=joined.terms, variables=dict(joined.variables))
+
+    def table(members: list[Vector]) -> pd.DataFrame:
+        shares = [
+            [mass[rows] / mass[rows].sum() for mass in (prepared.sampling, weights)] for rows in members
+        ]
+        if len(members) > 1:
+            columns = _compare_arms(shown, members, shares, shape)
+        elif targets is None:
+            columns = _against_dose(shown, members[0], shares[0])
+        else:
+            # A part of a group has no targets of its own, so it is compared with those of the groups it lies in.
+            groups = np.zeros(len(weights), int) if prepared.groups is None else prepared.groups.codes
+            pooled = np.bincount(groups[members[0]], shares[0][1], len(targets)) @ targets
+            columns = _against_targets(shown, members[0], shares[0], pooled)
+        return pd.DataFrame(columns, pd.Index(shown.names, name="term"))
+
+    if by is None:
+        return table(arm_rows(prepared))
+    (name, groups), arms = prepared.rows.categories(by, "by"), arm_rows(prepared)
+    parts = [[rows[groups.codes[rows] == code] for rows in arms] for code in range(len(groups.levels))]
+    whole = [code for code, members in enumerate(parts) if all(weights[rows].any() for rows in members)]
+    tables = {code: table(parts[code]) for code in whole}
+    empty = table(arms) * np.nan if len(whole) < len(parts) else None
+    levels = level_index(groups.levels, name)
+    return pd.concat([tables.get(code, empty) for code in range(len(parts))], keys=levels, names=levels.names)
+
+
+def _compare_arms(
+    prepared: Prepared, members: list[Vector], shares: list[list[Vector]], shape: bool
+) -> dict[str, Vector]:
+    """With more than two arms, each measure is that of the worst pair."""
+    arms, focal, contrasts = len(members), prepared.arms.focal, np.array(prepared.arms.coefficients)
+    first, second = contrasts.argmax(axis=1), contrasts.argmin(axis=1)
+
+    def of_column(values: Vector) -> Vector:
+        """(means and variances by arm, then distances by pair, then the weight outside; before and after)"""
+        binary, parts = is_binary(values), [values.take(rows, mode="clip") for rows in members]
+        means, variances = np.moveaxis(
+            np.array(
+                [
+                    [moments(part, share, binary) for share in both]
+                    for part, both in zip(parts, shares, strict=True)
+                ]
+            ),
+            -1,
+            0,
         )
-        means, variances = np.array(
-            [
-                [moments(part, share, binary) for share in both]
-                for part, both in zip(parts, shares, strict=True)
-            ]
-        ).T
-        deviation = standard_deviation(variances[0].tolist(), prepared.arms.focal)
-        row = {
-            f"mean_{label}_{when}": means[time, arm]
-            for time, when in enumerate(_WHEN)
-            for arm, label in reversed(list(enumerate(labels)))
-        }
-        measures = {"smd": [(means[:, a] - means[:, b]) / deviation for a, b in pairs]}
-        if shape:
-            with np.errstate(divide="ignore", invalid="ignore"):
-                ratios = [np.log(variances[:, a] / variances[:, b]) for a, b in pairs]
-                span = (float(values.max()) - float(values.min()) or 1.0) if binary else 1.0
-            measures["variance_ratio"] = [np.full(2, np.nan)] if binary else ratios
-            measures["ks"] = [
-                np.abs(means[:, a] - means[:, b]) / span
-                if binary
-                else _ks(parts[a], shares[a], parts[b], shares[b])
-                for a, b in pairs
-            ]
-        for name, by_pair in measures.items():
-            for when, figures in zip(_WHEN, np.array(by_pair).T, strict=True):
-                worst = figures[np.argmax(np.abs(figures))]
-                row[f"{name}_{when}"] = np.exp(worst) if name == "variance_ratio" else worst
-        return row
+        if binary or not shape:
+            span = (np.ptp(values) or 1.0) if shape else 1.0
+            return np.vstack([means, variances, np.abs(means[first] - means[second]) / span, [np.nan] * 2])
+        distances = [
+            _ks(parts[a], shares[a], parts[b], shares[b]) for a, b in zip(first, second, strict=True)
+        ]
+        lows, highs = np.array([(part.min(), part.max()) for part in parts]).T
+        low, high = (lows.max(), highs.min()) if focal is None else (lows[focal], highs[focal])
+        beyond = [np.flatnonzero((part < low) | (part > high)) for part in parts]
+        outside = [[share[rows].sum() for share in both] for rows, both in zip(beyond, shares, strict=True)]
+        return np.vstack([means, variances, distances, np.max(outside, axis=0)])
 
-    rows = threaded(describe, range(len(prepared.terms)), len(prepared.terms) * len(prepared.rows))
-    return pd.DataFrame(rows, pd.Index(prepared.names, name="term"))
+    def of_levels(coded: Coded) -> Vector:
+        means = np.array(
+            [[coded.sums(share, rows) for share in both] for rows, both in zip(members, shares, strict=True)]
+        )
+        return np.concatenate(
+            [means, share_variance(means), np.abs(means[first] - means[second]), means[:1] * np.nan]
+        )
+
+    means, variances, distances, (outside,) = np.split(
+        prepared.regressors.describe(of_column, of_levels, len(prepared.rows)), [arms, 2 * arms, -1]
+    )
+
+    def worst(by_pair: Vector) -> Vector:
+        return np.take_along_axis(by_pair, np.abs(by_pair).argmax(axis=0)[None], 0)[0]
+
+    labels = ["control", "treated"] if arms == 2 else prepared.arms.levels
+    columns = {
+        f"mean_{labels[arm]}_{when}": means[arm, time]
+        for time, when in enumerate(_WHEN)
+        for arm in reversed(range(arms))
+    }
+    measures = {"smd": worst(means[first] - means[second]) / deviations_from(variances[:, 0], focal)}
+    if shape:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratios = np.exp(worst(np.log(variances[first] / variances[second])))
+        measures |= {
+            "variance_ratio": np.where(np.isnan(outside), np.nan, ratios),
+            "ks": worst(distances),
+            "outside": outside,
+        }
+    return columns | {
+        f"{name}_{when}": both[time] for name, both in measures.items() for time, when in enumerate(_WHEN)
+    }
 
 
 def _ks(first: Vector, first_shares: list[Vector], second: Vector, second_shares: list[Vector]) -> Vector:
@@ -96,33 +160,37 @@ def _ks(first: Vector, first_shares: list[Vector], second: Vector, second_shares
     return np.array(distances)
 
 
-def _means(weighting: Weighting) -> Any:
-    """Each term's mean in the one sample, before and after."""
-    prepared = weighting.prepared
-    shares = np.stack([prepared.sampling / prepared.sampling.sum(), weighting.by_row])
-    return np.array([shares @ prepared.values(j) for j in range(len(prepared.terms))]).T
-
-
-def _calibration_table(weighting: Weighting, targets: Vector) -> pd.DataFrame:
-    """A target that is only a ceiling or a floor has no imbalance on its allowed side."""
-    means, deviations = _means(weighting), standard_deviations(weighting.prepared)
-    sides = np.array([term.side if isinstance(term, Below) else 0 for term in weighting.prepared.terms])
-    gaps = np.where((means - targets) * sides > 0, 0.0, means - targets) / deviations
-    columns = {"target": targets, "mean_before": means[0], "mean_after": means[1]}
-    columns |= {"smd_before": gaps[0], "smd_after": gaps[1]}
-    return pd.DataFrame(columns, pd.Index(weighting.prepared.names, name="term"))
-
-
-def _dose_table(weighting: Weighting) -> pd.DataFrame:
-    """The products are centred on means that the weights keep, so their means are covariances."""
-    means, deviations, names = (
-        _means(weighting),
-        standard_deviations(weighting.prepared),
-        weighting.prepared.names,
+def _sums(prepared: Prepared, rows: Vector, weights: list[Vector]) -> Vector:
+    """(weights, terms)"""
+    return prepared.regressors.describe(
+        lambda values: np.array(weights) @ values[rows],
+        lambda coded: np.array([coded.sums(one, rows) for one in weights]),
+        len(rows),
     )
-    own = slice(1, 1 + len(names) // 2)
-    correlations = means[:, own.stop :] / (deviations[0] * deviations[own])
-    columns = ["mean_before", "mean_after", "correlation_before", "correlation_after"]
-    return pd.DataFrame(
-        np.vstack([means[:, own], correlations]).T, pd.Index(names[own], name="term"), columns
+
+
+def _against_targets(
+    prepared: Prepared, rows: Vector, shares: list[Vector], targets: Vector
+) -> dict[str, Vector]:
+    """A target that is only a ceiling or a floor has no imbalance on its allowed side."""
+    means, sides = _sums(prepared, rows, shares), np.array([term.side for term in prepared.terms])
+    targets = np.append(targets, [np.nan] * (len(sides) - len(targets)))
+    gaps = np.where((means - targets) * sides > 0, 0.0, means - targets) / standard_deviations(
+        prepared, [rows]
+    )
+    return {
+        "target": targets,
+        "mean_before": means[0],
+        "mean_after": means[1],
+        "smd_before": gaps[0],
+        "smd_after": gaps[1],
+    }
+
+
+def _against_dose(prepared: Prepared, rows: Vector, shares: list[Vector]) -> dict[str, Vector]:
+    dose = np.asarray(prepared.variables[prepared.arms.name])[rows]
+    found = _sums(prepared, rows, shares + [one * (dose - one @ dose) for one in shares])
+    found[2:] /= standard_deviations(prepared, [rows]) * np.sqrt(moments(dose, shares[0], False)[1])
+    return dict(
+        zip(["mean_before", "mean_after", "correlation_before", "correlation_after"], found, strict=True)
     )

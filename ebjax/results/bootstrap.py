@@ -108,10 +108,9 @@ class Bootstrap(Printable):
 
     def _describe(self) -> Summary:
         question, plan = self._question, self._plan
-        units = f"{int(question.sampling.count):,} clusters" if question.sampling.clusters else "rows"
         notes = [
-            f"{100 * question.level:g}% percentile interval from a {plan.kind.capitalize()} bootstrap of {units}, "
-            f"seed {plan.seed}, on {self.device}. Every replicate refits the weights."
+            f"{100 * question.level:g}% percentile interval from a {plan.kind.capitalize()} bootstrap "
+            f"of {question.units}, seed {plan.seed}, on {self.device}. Every replicate refits the weights."
         ]
         if question.variance == "corrected":
             factors = ", ".join(f"{factor:.3f}" for factor in self._effect._evidence.widening())

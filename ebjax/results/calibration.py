@@ -1,33 +1,56 @@
 """The result of `calibrate`."""
 
+import os
+import re
 from dataclasses import dataclass
+from itertools import compress
 from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from ebjax.errors import DataError
-from ebjax.frames.arms import read_arms
+from ebjax.errors import DataError, check_count, listing
+from ebjax.frames.arms import Arms, read_arms
+from ebjax.frames.columns import Categories, as_categories, as_variable, column
+from ebjax.report.axes import Axes
+from ebjax.results import curves
+from ebjax.results.appendix import resampling_options, write_report
 from ebjax.results.bootstrap import Bootstrap
 from ebjax.results.effect import Effect
 from ebjax.results.question import Question, ask
 from ebjax.results.resampling import Plan
 from ebjax.results.sample import WeightedSample
+from ebjax.statistics.means import Means
+
+_MOST_LEVELS = 100  # of a column whose shares, or means by level, are asked for
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Calibration(WeightedSample):
-    """A sample weighted to published figures, which its standard errors take as constants."""
+    """A sample weighted to published figures, which its standard errors take as constants, or to another table."""
 
     @property
     def ess(self) -> float:
         return float(self._weighting.ess[0])
 
     def mean(
-        self, outcome: Any, cluster: Any = None, level: float = 0.95, variance: str = "corrected"
+        self,
+        outcome: Any,
+        cluster: Any = None,
+        level: float = 0.95,
+        variance: str = "corrected",
+        *,
+        strata: Any = None,
+        by: Any = None,
     ) -> Effect:
-        """The weighted mean of an outcome, or of a list of them."""
-        return Effect._of(ask(self._weighting, outcome, cluster, level=level, variance=variance))
+        """The weighted mean of an outcome, or of a list of them; for a categorical, each level's share.
+
+        `by` is a column, or a list of them, within whose levels to take the means.
+        """
+        return Effect._of(
+            self._ask(outcome, cluster=cluster, level=level, variance=variance, strata=strata, by=by)
+        )
 
     def effect(
         self,
@@ -38,7 +61,7 @@ class Calibration(WeightedSample):
         treated: Any = None,
         **options: Any,
     ) -> Effect:
-        """An effect in the published population. `options` are `cluster`, `level` and `variance`.
+        """An effect in the published population. `options` are `cluster`, `strata`, `level` and `variance`.
 
         Args:
             treatment: The column of the sample's own arms, which were weighted together.
@@ -86,11 +109,76 @@ class Calibration(WeightedSample):
         """Of the mean, or of the effect of a `treatment=` within the sample."""
         return Bootstrap._of(self._ask(outcome, **options), Plan(replicates, seed, kind), client)
 
-    def _ask(self, outcome: Any, treatment: Any = None, treated: Any = None, **options: Any) -> Question:
+    def plot_survival(
+        self,
+        time: Any,
+        event: Any,
+        treatment: Any = None,
+        treated: Any = None,
+        ax: Axes | None = None,
+        **options: Any,
+    ) -> Axes:
+        """The weighted Kaplan-Meier curve, of all rows or in each arm of a `treatment`."""
+        return curves.plot_survival(
+            self._weighting, self._arms(treatment, treated), time, event, ax, **options
+        )
+
+    def report(self, outcome: Any = None, path: str | os.PathLike[str] | None = None, **options: Any) -> str:
+        """One self-contained HTML page of targets and weights, saved if given a `path`.
+
+        With an outcome, `options` are those of `mean` or `effect`, and `replicates`, `seed` and `kind` to add
+        a bootstrap.
+        """
+        resampling, effect = resampling_options(options), None
+        if outcome is not None:
+            compares = options.get("treatment") is not None or options.get("versus") is not None
+            effect = (
+                self.effect(outcome, **options) if compares else Effect._of(self._ask(outcome, **options))
+            )
+        bootstrap = self.bootstrap(outcome, **resampling, **options) if resampling else None
+        return write_report(self, effect, bootstrap, [], path, options)
+
+    def _arms(self, treatment: Any, treated: Any) -> Arms:
+        if treatment is None:
+            return self._weighting.prepared.arms
+        name, found = self._weighting.prepared.rows.categories(treatment, "treatment")
+        return read_arms(str(name), found, "ATE" if treated is None else "ATT", treated)
+
+    def _ask(
+        self, outcome: Any, treatment: Any = None, treated: Any = None, by: Any = None, **options: Any
+    ) -> Question:
         if "adjust" in options:
             raise DataError("A calibration takes no adjust: the published population's rows are unknown.")
-        if treatment is None:
-            return ask(self._weighting, outcome, **options)
-        name, found = self._weighting.prepared.rows.categories(treatment, "treatment")
-        groups = read_arms(str(name), found, "ATE" if treated is None else "ATT", treated)
-        return ask(self._weighting, outcome, groups=groups, **options)
+        outcome = self._with_levels(outcome)
+        if by is not None:
+            if treatment is not None:
+                raise DataError("by= is for means. For effects within subgroups, calibrate with by=.")
+            name, (codes, levels, _) = self._weighting.prepared.rows.categories(by, "by")
+            check_count(f"The number of levels of {name!r}", len(levels), 1, _MOST_LEVELS)
+            if empty := list(compress(levels, np.bincount(codes, self._weighting.by_row) == 0)):
+                raise DataError(
+                    f"The by= level {listing(empty)} has no weight, and so no mean. Drop or merge it."
+                )
+            return ask(self._weighting, outcome, groups=Arms(name, codes, levels, compared=False), **options)
+        return ask(self._weighting, outcome, groups=self._arms(treatment, treated), **options)
+
+    def _with_levels(self, outcome: Any) -> Any:
+        """For a column of text, or one written as C(name), the indicators of its levels."""
+        rows = self._weighting.prepared.rows
+        if not isinstance(outcome, str):
+            return outcome
+        wrapped = None if outcome in rows.data else re.fullmatch(r"C\((.+)\)", outcome)
+        values = column(rows.data, wrapped[1] if wrapped else outcome)
+        found = as_categories(values) if wrapped else as_variable(values)
+        if not isinstance(found, Categories) or not (
+            wrapped or any(isinstance(level, str) for level in found.levels)
+        ):
+            return outcome
+        check_count(f"The number of levels of {values.name!r}", len(found.levels), 1, _MOST_LEVELS)
+        used, known = set(found.at(rows.kept).levels), np.where(found.codes < 0, np.nan, 1.0)
+        indicators = [
+            pd.Series(known * (found.codes == code), values.index, name=f"{values.name}[{level}]")
+            for code, level in enumerate(found.levels)
+            if level in used
+        ]
+        return Means(indicators, True)

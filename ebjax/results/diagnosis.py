@@ -2,8 +2,9 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,13 +12,18 @@ from ebjax.errors import ConvergenceError, DataError, Error, InfeasibleError, li
 from ebjax.frames.columns import Vector, count
 from ebjax.frames.scales import tolerance_units
 from ebjax.frames.support import outside_support
-from ebjax.frames.term import Value
+from ebjax.frames.term import Level
 from ebjax.results.weighting import Weighting
 from ebjax.solver.dual import Status
 from ebjax.solver.search import Root
 from ebjax.weights.entropy import INSIDE
 
 _LOOSEST_ADVISED = 0.5  # beyond it, a tolerance gives weights that balance nothing
+_LIMITS = {
+    "max_weight": ("low", "smallest"),
+    "min_weight": ("high", "largest"),
+    "ratio_bounds": ("narrow", "least widening"),
+}
 
 
 def tolerance_vector(units: Vector, tolerance: Vector | float, slack: Vector | float) -> Vector:
@@ -28,9 +34,9 @@ def tolerance_vector(units: Vector, tolerance: Vector | float, slack: Vector | f
 def explain(weighting: Weighting, slack: Vector | float = 0.0) -> Error:
     prepared = weighting.prepared
     if weighting.fitted.status == Status.INVALID_INPUT:
-        largest = [
-            np.nan_to_num(np.abs(prepared.values(j)), nan=np.inf).max() for j in range(len(prepared.terms))
-        ]
+        largest = np.nan_to_num(
+            np.abs(prepared.regressors.ranges(np.arange(len(prepared.rows)))), nan=np.inf
+        ).max(axis=0)
         if max(largest) < 1e100:
             return DataError("base_weights is 0 for every row of a group that has to be weighted.")
         return DataError(
@@ -53,16 +59,14 @@ def explain(weighting: Weighting, slack: Vector | float = 0.0) -> Error:
     elif tolerance is not None:
         cause += f" Even the closest weights leave a standardised difference of {tolerance:g}."
 
-    cap = None
-    if weighting.data.max_weight is not None:
-        cap = _smallest(
-            lambda value: weighting.refit(max_weight=np.float64(value)).converged,
-            float(weighting.data.max_weight),
-            1e9,
-        )
-    if cap is not None:
-        cause = f"max_weight={float(weighting.data.max_weight):g} is too low to balance {listing(terms)}."  # type: ignore[arg-type]
-        remedies.insert(0, f"pass max_weight={cap:g}, the smallest that works")
+    limits = _wider_limits(weighting)
+    for name, value in limits.items():
+        given = np.asarray(getattr(weighting.data, name)).tolist()
+        fault, best = _LIMITS[name]
+        cause = f"{name}={_written(given)} is too {fault} to balance {listing(terms)}."
+        remedies.insert(0, f"pass {name}={_written(value)}, the {best} that works")
+    if weighting.data.bounded and not limits and weighting.refit(**dict.fromkeys(_LIMITS)).converged:
+        remedies.insert(0, "widen all the limits on the weights")
 
     outside = outside_support(prepared) if len(prepared.arms.levels) > 1 else np.zeros(0, bool)
     rows = prepared.rows.labels(np.flatnonzero(outside)).tolist()
@@ -76,7 +80,38 @@ def explain(weighting: Weighting, slack: Vector | float = 0.0) -> Error:
             f"The solver reached neither balance on {listing(terms)} nor a proof that there is none: the "
             f"targets are at the very edge of what the rows allow. To go on, {advice}."
         )
-    return InfeasibleError(f"{cause} To go on, {advice}.", terms, tolerance, cap, rows)
+    return InfeasibleError(f"{cause} To go on, {advice}.", terms, tolerance, rows=rows, **limits)
+
+
+def _written(limit: Any) -> str:
+    return f"{limit:g}" if np.ndim(limit) == 0 else f"({limit[0]:g}, {limit[1]:g})"
+
+
+def _wider_limits(weighting: Weighting) -> dict[str, Any]:
+    """For each limit on the weights, the nearest value at which the fit succeeds, if one does."""
+    data = weighting.data
+
+    def rounded(value: float, rounding: str) -> float:
+        return float(Context(3, rounding).create_decimal(f"{value:.12g}"))
+
+    def ratios(factor: float) -> tuple[float, float]:
+        low, high = np.asarray(data.ratio_bounds).tolist()
+        return rounded(low / factor, ROUND_FLOOR), rounded(high * factor, ROUND_CEILING)
+
+    searches: dict[str, tuple[Callable[[float], Any], Any]] = {
+        "max_weight": (float, data.max_weight),
+        "min_weight": (lambda inverse: rounded(1 / inverse, ROUND_FLOOR), 1 / (data.min_weight or 1)),
+        "ratio_bounds": (ratios, 1.0),
+    }
+
+    def nearest(name: str) -> Any:
+        limit, lowest = searches[name]
+        step = _smallest(
+            lambda step: weighting.refit(**{name: np.float64(limit(step))}).converged, float(lowest), 1e9
+        )
+        return step and limit(step)
+
+    return {name: value for name in searches if getattr(data, name) is not None and (value := nearest(name))}
 
 
 def _smallest(works: Callable[[float], bool], lowest: float, highest: float) -> float | None:
@@ -116,8 +151,11 @@ def _first_failure(weighting: Weighting) -> _Failure:
     rows = np.flatnonzero(
         usable if prepared.groups is None else usable & (prepared.groups.codes == group_code)
     )
-    columns = (prepared.values(j)[rows] for j in range(len(prepared.terms)))
-    low, high = np.array([(x.min(), x.max()) if len(x) else (-np.inf, np.inf) for x in columns]).T
+    low, high = (
+        prepared.regressors.ranges(rows)
+        if len(rows)
+        else np.outer([-np.inf, np.inf], np.ones(len(prepared.terms)))
+    )
     return _Failure(
         place, group_code, arm, root, prepared.written.narrow(root.boundary.targets + data.origin), low, high
     )
@@ -133,32 +171,30 @@ def _least_possible(weighting: Weighting, units: Vector, slack: Vector | float) 
 def conflict(weighting: Weighting, barely: Weighting | None = None) -> tuple[list[str], str]:
     """The terms in conflict, and a sentence on them. `barely` is the fit at the least tolerance that works."""
     prepared, names, data = weighting.prepared, weighting.prepared.names, weighting.data
-    place, group_code, arm, root, *ranges = _first_failure(weighting)
-    group, population = prepared.arms.describe(arm), prepared.population > 0
+    place, group_code, arm, root, targets, low, high = _first_failure(weighting)
+    group, population = (
+        "observed " * ("observed" in prepared.rows.roles) + prepared.arms.describe(arm),
+        prepared.population > 0,
+    )
     if prepared.groups is not None:
         group = f"{group} in by= level {prepared.groups.levels[group_code]!r}"
         population &= prepared.groups.codes == group_code
 
-    alone = {}
-    for j, (term, target, low, high) in enumerate(zip(prepared.terms, *ranges, strict=True)):
-        allowed = 1e-12 * max(abs(low), abs(high)) + (
-            0.0 if data.tolerance is None else data.tolerance[prepared.written.places[j]]
-        )
-        if low - allowed <= target <= high + allowed:
-            continue
-        if isinstance(term, Value) and term.level is not None and high == 0 and len(prepared.arms.levels) > 1:
+    allowed = 1e-12 * np.maximum(np.abs(low), np.abs(high))
+    allowed += 0.0 if data.tolerance is None else prepared.written.narrow(data.tolerance)
+
+    def out_of_range(j: int) -> str:
+        if isinstance(prepared.terms[j], Level) and high[j] == 0 and len(prepared.arms.levels) > 1:
             rows = count(int(prepared.values(j)[population].sum()), "row")
-            alone[term.name] = (
-                f"The level {term.name!r} has {rows} in the target population but none among the {group}."
-            )
-        else:
-            alone[term.name] = (
-                f"Cannot balance {term.name!r}: its target is {target:.6g}, but the {group} only span "
-                f"{low:.6g} to {high:.6g}."
-            )
-    if alone:
+            return f"The level {names[j]!r} has {rows} in the target population but none among the {group}."
+        return (
+            f"Cannot balance {names[j]!r}: its target is {targets[j]:.6g}, but the {group} only span "
+            f"{low[j]:.6g} to {high[j]:.6g}."
+        )
+
+    if alone := np.flatnonzero((targets < low - allowed) | (targets > high + allowed)).tolist():
         more = f" So it is for {count(len(alone) - 3, 'more term')}." if len(alone) > 3 else ""
-        return list(alone), " ".join(list(alone.values())[:3]) + more
+        return [names[j] for j in alone], " ".join(map(out_of_range, alone[:3])) + more
 
     # The multipliers that diverge point from the target to the rows. A tolerance makes them sparse.
     pulled = root if barely is None else barely.roots()[place][2]

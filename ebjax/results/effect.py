@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 
 from ebjax.errors import DataError, listing
-from ebjax.frames.columns import count
+from ebjax.frames.prepare import crossed_index
 from ebjax.inference.bootstrap import figures_and_parts
 from ebjax.inference.influence import Analysis, Variance
 from ebjax.inference.intervals import Evidence, natural
+from ebjax.report import effect_plots
+from ebjax.report.axes import Axes
 from ebjax.report.summary import Printable, Summary, number
 from ebjax.results.question import Question
 from ebjax.results.resampling import Plan
@@ -100,22 +102,26 @@ class Effect(Printable):
             parts = getattr(self._question.analyse(by_part=True), self._question.variance).parts
         return self._by_arm(np.sqrt(np.einsum("aam->am", parts)))
 
+    def _group_evidence(self) -> Evidence:
+        evidence = self._question.analyse_groups().evidence_for(self._question.variance)
+        return (
+            evidence
+            if self._question.measure.smooth
+            else evidence._replace(se=np.full_like(evidence.se, np.nan))
+        )
+
     @cached_property
     def _subgroups(self) -> pd.DataFrame:
         question, prepared = self._question, self._question.weighting.prepared
         if prepared.groups is None:
             raise DataError("There are no subgroups: fit with by=.")
-        evidence = question.analyse_groups().evidence_for(question.variance)
-        if not question.measure.smooth:
-            evidence = evidence._replace(se=np.full_like(evidence.se, np.nan))
-        columns = evidence.table(question.measure.scale, question.level)
+        columns = self._group_evidence().table(question.measure.scale, question.level)
         table = pd.DataFrame({name: values.ravel() for name, values in columns.items()})
         table["rows"] = np.repeat(np.bincount(prepared.groups.codes), len(self._evidence.value))
         levels = prepared.group_index
         if question.index is None:
             return table.set_axis(levels)
-        crossed = levels.to_frame(index=False).merge(question.index.to_frame(index=False), how="cross")
-        return table.set_axis(pd.MultiIndex.from_frame(crossed))
+        return table.set_axis(crossed_index(levels, question.index))
 
     @property
     def subgroups(self) -> pd.DataFrame:
@@ -127,10 +133,28 @@ class Effect(Printable):
         question, weighting = self._question, self._question.weighting
         table = pd.DataFrame(self._columns, question.labels, copy=True)
         table["rows"] = len(weighting.prepared.rows)
-        table["clusters"] = int(question.sampling.count) if question.sampling.clusters else np.nan
+        table["clusters"] = int(question.sampling.count) if question.clustered else np.nan
         for level, ess in zip(weighting.prepared.arms.levels, weighting.ess, strict=True):
             table["ess" if len(weighting.ess) == 1 else f"ess[{level}]"] = ess
         return table
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Each estimate with its interval: a list of outcomes from left to right, and else from the top down."""
+        question, table = self._question, self.table()
+        across = question.reading.several and len(question.contrasts) == 1 and question.statistic.by_arm
+        if question.weighting.prepared.groups is not None and question.index is None:
+            table = pd.concat([self._subgroups, table.set_axis(["all"])])
+        scale = question.measure.scale
+        compares = self._compared or (question.arms.compared and len(question.arms.levels) > 1)
+        null = float(natural(np.zeros(()), scale)) if compares else None
+        label = (
+            self._title
+            if len(self._title) < 60
+            else f"effect of {question.arms.name}"
+            if compares
+            else "estimate"
+        )
+        return effect_plots.intervals(table, null, label, across, ax)
 
     @property
     def _variance(self) -> Variance:
@@ -157,7 +181,12 @@ class Effect(Printable):
 
     def _construction_notes(self) -> list[str]:
         note = "{} is balanced by construction, as a sum of balanced terms: it tests nothing."
-        return [note.format(label) for label in self._question.labels[self._by_construction]]
+        labels = self._question.labels[self._by_construction]
+        return (
+            [note.format(", ".join(map(str, labels))).replace(" is ", ": each is ", len(labels) > 1)]
+            if len(labels)
+            else []
+        )
 
     @property
     def _title(self) -> str:
@@ -176,7 +205,7 @@ class Effect(Printable):
         if not question.measure.smooth:
             how = "The statistic has no useful gradient, so the standard error is from a bootstrap"
         if question.sampling.clusters:
-            how += f", with {count(int(question.sampling.count), 'cluster')}"
+            how += f", with {question.units}"
         logged = " It is of the log." * (question.measure.scale != "difference")
         adjusted = " The means are adjusted by regression within each arm." * (question.adjusters is not None)
         return f"{100 * question.level:g}% {self._kind()}. {how}.{logged}{adjusted}"
@@ -201,7 +230,8 @@ class Effect(Printable):
     def _interval_notes(self) -> list[str]:
         """The events of each binary outcome, and what imbalance has added to the interval."""
         question, weighting, notes = self._question, self._question.weighting, []
-        for label, y in question.statistic.events(question.reading):
+        events_of = question.statistic.events(question.reading)
+        for label, y in events_of if len(events_of) * len(question.arms.levels) <= 12 else ():
             arms, events = question.sampling.arms.codes[weighting.shares > 0], y[weighting.shares > 0]
             counts = enumerate(zip(np.bincount(arms, events), np.bincount(arms), strict=True))
             by_arm = (
@@ -231,7 +261,11 @@ class Effect(Printable):
         parts: list[str | pd.DataFrame] = [self.table().loc[:, :"p_value"], self._how()]
         if self._compared:
             parts.append("The published comparator is subtracted, and its variance added.")
-        parts += self._interval_notes() + self._construction_notes()
+        parts += (
+            self._interval_notes()
+            + self._construction_notes()
+            + list(filter(None, [self._question.statistic.note]))
+        )
         if np.isnan(self._evidence.se).any():
             parts.append("One row carries all of an arm's weight, so there is no standard error.")
         if self._question.weighting.prepared.groups is not None:

@@ -2,18 +2,17 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from ebjax.errors import DataError
-from ebjax.files import atomically
 from ebjax.frames.columns import Vector
-from ebjax.report.axes import list_height
-from ebjax.report.page import Picture, page
-from ebjax.report.summary import Summary
+from ebjax.report.axes import Axes
+from ebjax.results import curves
+from ebjax.results.appendix import resampling_options, sensitivity_contents, write_report
 from ebjax.results.bootstrap import Bootstrap
 from ebjax.results.effect import Effect
 from ebjax.results.frontier import Frontier
@@ -22,6 +21,7 @@ from ebjax.results.question import ask
 from ebjax.results.resampling import Plan
 from ebjax.results.sample import WeightedSample
 from ebjax.results.sensitivity import Sensitivity
+from ebjax.statistics.statistic import Statistic
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,20 +53,24 @@ class Fit(WeightedSample):
         adjust: Any = None,
         level: float = 0.95,
         variance: str = "corrected",
+        strata: Any = None,
     ) -> Effect:
         """The effect on an outcome, with a standard error that counts the weights as estimated.
 
         Args:
             outcome: A column name, a list of them, an array, or a `Statistic`.
             cluster: The column, or array, that says which rows were sampled together.
+            strata: The same for strata, within which the rows or clusters were sampled.
             scale: "difference" (the default), "ratio" or "odds_ratio".
             adjust: Covariates for a weighted regression in each arm: the right side of a formula,
                 a list of columns, or True for the fit's own terms.
             level: Of the confidence interval.
-            variance: "corrected" for leverage, or "asymptotic", which R and Stata report and which is
+            variance: "corrected" for leverage, or "asymptotic", which R reports and which is
                 too small when the effective sample size is.
         """
-        return Effect._of(ask(self._weighting, outcome, cluster, scale, adjust, level, variance))
+        return Effect._of(
+            ask(self._weighting, outcome, cluster, scale, adjust, level, variance, strata=strata)
+        )
 
     def bootstrap(
         self,
@@ -112,39 +116,45 @@ class Fit(WeightedSample):
         """The effect as a pure JAX function of its inputs, and those inputs as they were in this fit."""
         return as_function(ask(self._weighting, outcome, **options))
 
-    def report(self, outcome: Any, path: str | os.PathLike[str] | None = None, **options: Any) -> str:
+    def plot_survival(self, time: Any, event: Any, ax: Axes | None = None, **options: Any) -> Axes:
+        """Each arm's weighted Kaplan-Meier curve, with a pointwise band and the numbers at risk.
+
+        `options` are `cluster`, `strata`, `level` and `variance`.
+        """
+        return curves.plot_survival(
+            self._weighting, self._weighting.prepared.arms, time, event, ax, **options
+        )
+
+    def plot_dose_response(self, outcome: Any, ax: Axes | None = None, **options: Any) -> Axes:
+        """The mean outcome against the dose, with a pointwise band. `options` are as in `plot_survival`."""
+        return curves.plot_dose_response(self._weighting, outcome, ax, **options)
+
+    def report(
+        self,
+        outcome: Any,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        removal: bool = False,
+        targets: bool = False,
+        **options: Any,
+    ) -> str:
         """One self-contained HTML page of effect, balance, weights and sensitivity, saved if given a `path`.
 
-        `options` are those of `effect`, and `replicates`, `seed` and `kind` to add a bootstrap. The page
-        names no row of the data, except the first few that were trimmed.
+        `options` are those of `effect`, and `replicates`, `seed` and `kind` to add a bootstrap. `removal` and
+        `targets` add those parts of the sensitivity analysis. The page names no row of the data, except the
+        first few that were trimmed.
         """
-        resampling = {name: options.pop(name) for name in ("replicates", "seed", "kind") if name in options}
-        question, table = ask(self._weighting, outcome, **options), self.balance_table()
-        contents: list[Summary | Picture] = [replace(Effect._of(question)._describe(), title="Effect")]
-        if resampling.get("replicates"):
-            bootstrap = self.bootstrap(outcome, **resampling, **options)
-            contents += [
-                bootstrap._describe(),
-                Picture("Bootstrap replicates", partial(bootstrap.plot, None)),
-            ]
-        contents += [
-            self._describe(),
-            Picture("Imbalance of each term", self.plot_balance, max(list_height(len(table)), 4.2)),
-            Picture("Distribution of the weights", self.plot_weights),
-        ]
-        if "ks_after" in table:
-            contents.append(
-                Summary("Balance beyond the means", [table.filter(regex="^(variance_ratio|ks)_")])
-            )
-        shared = {name: value for name, value in options.items() if name != "contrast"}
-        for one in outcome if question.reading.several and question.statistic.is_mean else [outcome]:
-            for contrast in question.contrasts:
-                try:
-                    contents += self.sensitivity(one, contrast=contrast, **shared)._page_contents()
-                except DataError as reason:
-                    contents.append(Summary("Sensitivity", [f"Not available. {reason}"]))
-        html = page(f"Report: {question.title}", contents)
-        if path is not None:
-            with atomically(path) as scratch:
-                scratch.write_text(html, encoding="utf-8")
-        return html
+        resampling = resampling_options(options)
+        question = ask(self._weighting, outcome, **options)
+        bootstrap = self.bootstrap(outcome, **resampling, **options) if resampling else None
+        effect, outcomes = Effect._of(question), [outcome]
+        if question.reading.several and not isinstance(outcome, Statistic):
+            outcomes = [one for one in outcome if one not in self._weighting.prepared.covariates]
+        analyses = (
+            partial(self.sensitivity, one, **{"contrast": contrast, **options})
+            for one in outcomes
+            for contrast in question.contrasts
+        )
+        return write_report(
+            self, effect, bootstrap, sensitivity_contents(analyses, removal, targets), path, options
+        )

@@ -41,10 +41,10 @@ class Frontier(Printable):
     @classmethod
     def _of(cls, question: Question, tolerances: Sequence[float] | None) -> "Frontier":
         weighting, prepared = question.weighting, question.weighting.prepared
-        if not weighting.weigher.has_targets or question.index is not None or not question.measure.smooth:
-            raise DataError(
-                "A frontier is of one entropy-balanced effect with a gradient: name one outcome, and one contrast=."
-            )
+        if not weighting.weigher.has_targets or not question.measure.smooth:
+            raise DataError("A frontier is of one entropy-balanced effect with a gradient.")
+        question = question.single("A frontier")
+        question.require_outcomes_everywhere("A tolerance")
         if tolerances is None:
             path = np.linspace(0, balance_table(weighting, shape=False).iloc[:, -2].abs().max(), 16)
         else:
@@ -53,7 +53,7 @@ class Frontier(Printable):
             raise DataError("Give at least one tolerance.")
         units = tolerance_units(prepared)
         vectors = [tolerance_vector(units, tolerance_by_term(prepared, one), 0.0) for one in path.tolist()]
-        reweighted = np.arange(len(prepared.arms.levels)) != prepared.arms.focal
+        reweighted = list(map(weighting.weigher.reweights, range(len(prepared.arms.levels))))
         deviations = standard_deviations(prepared)
 
         def at(tolerance: Vector) -> dict[str, float]:

@@ -41,7 +41,7 @@ def as_function(question: Question) -> tuple[Callable[[Inputs], Array], Inputs]:
         np.array([prepared.values(j) for j in range(k)]).T,
         outcome[:, 0] if outcome.shape[1] == 1 and not question.reading.several else outcome,
         np.zeros(k),
-        np.array(prepared.rows.roles.get("base_weights", np.ones(size))),
+        np.ones(size) if prepared.base is None else prepared.base.copy(),
         np.ones(size),
     )
     by_term = {name: getattr(weighting.data, name) for name in ("origin", "considered", "tolerance")}
@@ -50,7 +50,7 @@ def as_function(question: Question) -> tuple[Callable[[Inputs], Array], Inputs]:
     def effect(inputs: Inputs) -> Array:
         is_traced(inputs)
         with jax.enable_x64(True):
-            values = _effects(weighting.weigher, owned(inputs), data, layout, replace(measure, columns=()))
+            values = _effects(weighting.weigher, owned(inputs), data, layout, measure.with_columns(()))
             return values[0] if question.index is None else values
 
     return effect, inputs

@@ -12,13 +12,13 @@ import pandas as pd
 from jax import Array
 
 from ebjax.errors import DataError
-from ebjax.frames.prepare import Regressors
-from ebjax.frames.term import Value
+from ebjax.frames.term_values import Regressors
 from ebjax.inference.omitted import Moments, Regression, moments, residual_variances
 from ebjax.results.effect import Effect
 from ebjax.results.question import Question
 from ebjax.runtime.machine import Vector, threaded
 from ebjax.runtime.programs import Program
+from ebjax.solver.geometry import Geometry
 from ebjax.statistics.statistic import Measure
 from ebjax.weights.weigher import Data, Fitted, Weigher, unless_failed
 
@@ -35,31 +35,39 @@ def target_derivatives(question: Question) -> pd.Series:
     at, prepared = question.weighting, question.weighting.prepared
     if not at.weigher.has_targets:
         raise DataError("Propensity weights have no targets to move.")
-    written, k = prepared.written, len(prepared.terms)
+    question.require_outcomes_everywhere("Moving a target")
+    written = prepared.written
     slopes = written.narrow(_gradient_in_targets(at.weigher, at.data, at.fitted, question.measure))
-    moves = np.eye(k)  # column j is how all targets move with target j
-    levels = [
-        (j, t.variable) for j, t in enumerate(prepared.terms) if isinstance(t, Value) and t.level is not None
-    ]
-    for variable in {variable for _, variable in levels}:
-        group = [j for j, other in levels if other == variable]
-        shares = np.bincount(prepared.variables[variable].codes, prepared.population, len(group))  # type: ignore[union-attr]
-        rest = shares.sum() - shares
-        moves[np.ix_(group, group)] = np.where(
-            np.eye(len(group)), 1.0, -shares[:, None] / np.where(rest > 0, rest, 1.0)
-        )
+    shares = [(coded.positions, coded.sums(prepared.population)) for coded in prepared.regressors.coded]
 
-    stuck = np.zeros(k, bool)
-    exact = np.ones(k, bool) if at.data.tolerance is None else written.narrow(at.data.tolerance) == 0
+    def along_moves(by_target: Vector) -> Vector:
+        """A level's share grows at the expense of the other levels, in proportion."""
+        moved = by_target.copy()
+        for positions, share in shares:
+            rest = share.sum() - share
+            moved[positions] -= (by_target[positions] @ share - by_target[positions] * share) / np.where(
+                rest > 0, rest, 1.0
+            )
+        return moved
+
+    # A move is possible if it keeps every dependence among the terms, which a random sum of them shows.
+    exact = written.considered & (True if at.data.tolerance is None else at.data.tolerance == 0)
+    stuck, rng = np.zeros(len(slopes), bool), np.random.default_rng(0)
     for *_, root in at.roots():
-        whitening, spread = root.geometry.whitening, written.narrow(root.geometry.spread)
-        # A move is possible if it keeps every dependence among the terms.
-        ties = written.narrow(whitening.mixes)[written.places[exact & ~written.narrow(whitening.kept)]]
-        size = np.abs(ties) @ spread
-        stuck |= (np.abs(ties @ moves) * np.where(spread > 0, spread, 1.0) > 1e-4 * size[:, None]).any(axis=0)
+        spread = written.narrow(root.geometry.spread)
+        ties = written.narrow(_dependence(root.geometry, exact * rng.uniform(1, 3, len(exact))))
+        stuck |= np.abs(along_moves(ties)) * np.where(spread > 0, spread, 1.0) > 1e-4
     return pd.Series(
-        np.where(stuck, np.nan, slopes @ moves), pd.Index(prepared.names, name="term"), name="per_unit"
+        np.where(stuck, np.nan, along_moves(slopes)), pd.Index(prepared.names, name="term"), name="per_unit"
     )
+
+
+@Program
+def _dependence(geometry: Geometry, amounts: Array) -> Array:
+    whitening = geometry.whitening
+    sizes = jnp.sqrt(whitening.inherited(geometry.spread**2))
+    amounts = jnp.where(whitening.kept, 0.0, amounts / jnp.where(sizes > 0, sizes, 1e-6))
+    return jax.linear_transpose(whitening.residuals, amounts)(amounts)[0]
 
 
 @Program
@@ -104,6 +112,7 @@ class OmittedVariable:
         )
         if not at.weigher.reads_terms:
             raise DataError("Known scores and cells have no separate covariates to leave out.")
+        question.require_outcomes_everywhere("Leaving out a covariate")
         if measure.adjustment is not None and question.adjusters is not None:
             measure = replace(
                 measure, adjustment=replace(measure.adjustment, considered=question.adjusters.without(names))
@@ -186,8 +195,8 @@ class OmittedVariable:
             self.effect._question.weighting.prepared,
             np.ones(len(self._regressors.terms), bool),
         )
-        if prepared.estimand == "dose":
-            included[0], included[1 + len(included) // 2 :] = False, False
+        if prepared.dose_moments:
+            included[: prepared.dose_moments], included[prepared.covariate_terms.stop :] = False, False
         return self._regressors.written.widen(included)
 
     @cached_property

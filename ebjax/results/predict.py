@@ -6,11 +6,22 @@ import numpy as np
 import pandas as pd
 
 from ebjax.errors import DataError
-from ebjax.frames.columns import Categories, Variable, Vector, as_frame, column, require_complete, subset
+from ebjax.frames.columns import (
+    Categories,
+    Variable,
+    Vector,
+    as_frame,
+    column,
+    read_groups,
+    require_complete,
+    subset,
+)
 from ebjax.frames.covariates import read_as_fitted, read_treatment, recoded
 from ebjax.frames.prepare import Prepared
 from ebjax.frames.rows import read_role
+from ebjax.frames.term_values import TermValues
 from ebjax.results.weighting import Weighting
+from ebjax.weights.weigher import Data
 
 _FILL_IN = "Fill them in to get weights for those rows."
 
@@ -24,34 +35,40 @@ def predict(weighting: Weighting, data: Any) -> pd.Series:
     variables = prepared.encoding.apply(read_as_fitted(frame, prepared.rows.data, prepared.rows.covariates))
     if prepared.estimand == "dose":
         variables[prepared.arms.name] = _treatment(prepared, frame)
-    terms = np.array([term.values(variables) for term in prepared.terms], float)
-    arms, sampling = _arms(prepared, frame), _role(prepared, frame, "sampling_weights")
-    base = sampling * _role(prepared, frame, "base_weights")
-    fitted_base = prepared.sampling * prepared.rows.roles.get("base_weights", 1.0)
+    terms, arms = TermValues(prepared.terms, variables), _arms(prepared, frame)
+    sampling, base = _role(prepared, frame, "sampling_weights"), _role(prepared, frame, "base_weights")
+    base = sampling * np.where(arms == prepared.arms.focal, 1.0, base)
+    fitted_base = prepared.sampling * (1.0 if prepared.base is None else prepared.base)
     groups = fitted_groups = np.zeros(1, int)
     if prepared.groups is not None:
         groups, fitted_groups = _role(prepared, frame, "by"), prepared.groups.codes
 
-    weights = sampling / prepared.population.sum()  # the focal arm's
+    weights, fitted = sampling / prepared.population.sum(), weighting.by_row  # the focal arm's stay so
     for group, arm, root in weighting.roots():
-        new, old = (
-            (groups == group) & (arms == arm),
-            (fitted_groups == group) & (prepared.arms.codes == arm),
-        )
-        cap = (
-            np.inf
-            if weighting.data.max_weight is None
-            else weighting.data.max_weight * weighting.by_row[prepared.arms.codes == arm].mean()
-        )
-        anchor = np.argmax(np.where(old & (weighting.by_row < cap * (1 - 1e-9)), weighting.by_row, 0.0))
-        gaps = terms[:, new] - np.array([prepared.values(j)[anchor] for j in range(len(terms))])[:, None]
+        new = np.flatnonzero((groups == group) & (arms == arm))
+        old = np.flatnonzero((fitted_groups == group) & (prepared.arms.codes == arm))
+        units = fitted[prepared.arms.codes == arm].mean(), fitted[old].sum() / prepared.sampling[old].sum()
+        floor, cap = _limits(weighting.data, units[0], units[1] * prepared.sampling[old])
+        free = (fitted[old] < cap * (1 - 1e-9)) & (fitted[old] > floor * (1 + 1e-9))
+        anchor = old[np.argmax(np.where(free, fitted[old], 0.0))]
+        origin = prepared.regressors.ranges(np.array([anchor]))[0]
+        tilts, edges = map(prepared.written.narrow, (root.multipliers, root.boundary.multipliers))
         with np.errstate(over="ignore"):
             tilted = (
-                np.exp(-prepared.written.narrow(root.multipliers) @ gaps) * base[new] / fitted_base[anchor]
+                np.exp(-terms.scores(tilts, origin, new)) * base[new] / fitted_base[anchor] * fitted[anchor]
             )
-        off_boundary = (gaps[prepared.written.narrow(root.boundary.multipliers) != 0] != 0).any(axis=0)
-        weights[new] = np.where(off_boundary, 0.0, np.minimum(tilted * weighting.by_row[anchor], cap))
+        off_boundary = terms.scores(1.0 * (edges != 0), origin, new, np.abs) > 0
+        weights[new] = np.where(
+            off_boundary, 0.0, np.clip(tilted, *_limits(weighting.data, units[0], units[1] * sampling[new]))
+        )
     return pd.Series(weights, frame.index, name="weight")
+
+
+def _limits(data: Data, mean: float, unweighted: Vector) -> tuple[Vector, Vector]:
+    low, high = (0.0, np.inf) if data.ratio_bounds is None else np.outer(data.ratio_bounds, unweighted)
+    return np.maximum(low, (data.min_weight or 0.0) * mean), np.minimum(
+        high, (data.max_weight or np.inf) * mean
+    )
 
 
 def _require_row_wise(prepared: Prepared) -> None:
@@ -95,10 +112,9 @@ def _role(prepared: Prepared, frame: pd.DataFrame, role: str) -> Vector:
     if role not in prepared.rows.named:
         raise DataError(f"predict needs {role} for the new rows, so fit with {role} as the name of a column.")
     name = prepared.rows.named[role]
-    found = read_role(column(frame, name), role)
-    require_complete(name, found, _FILL_IN)
-    return (
-        recoded(str(name), found, prepared.rows.roles[role].levels).codes
-        if isinstance(found, Categories)
-        else found
-    )
+    if role == "by":
+        found = read_groups(frame, list(name) if isinstance(name, tuple) else name)[1]
+        require_complete(name, found, _FILL_IN)
+        return recoded(str(name), found, prepared.rows.roles[role].levels).codes
+    require_complete(name, values := read_role(column(frame, name), role), _FILL_IN)
+    return values

@@ -1,8 +1,9 @@
 """What is asked of a fit: the statistic, contrasts, sampling and scale, checked and laid out."""
 
-from collections.abc import Hashable
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import jax
@@ -11,11 +12,14 @@ import pandas as pd
 
 from ebjax.errors import DataError, check_choice, check_level, listing
 from ebjax.frames.arms import Arms
-from ebjax.frames.prepare import Prepared, Regressors, read_regressors
+from ebjax.frames.columns import count
+from ebjax.frames.prepare import crossed_index, level_index, read_regressors
+from ebjax.frames.term_values import Regressors
 from ebjax.inference.influence import VARIANCES, Analysis, Asking, analyse, analyse_groups
 from ebjax.inference.intervals import Evidence
-from ebjax.inference.sampling import Sampling
+from ebjax.inference.sampling import Sampling, Strata
 from ebjax.inference.vetting import vetted
+from ebjax.results.source import Frame
 from ebjax.results.weighting import Weighting
 from ebjax.runtime.machine import Vector, padded_rows
 from ebjax.statistics.adjustment import Adjustment
@@ -34,16 +38,20 @@ class Question:
     measure: Measure
     reading: Reading
     arms: Arms  # those compared: the weighting's, or groups within a calibrated sample
-    contrasts: list[str]
+    contrasts: list[Any]
     sampling: Sampling
     level: float
     variance: str
     adjusters: Regressors | None = None
+    gaps: bool = False  # whether an outcome is missing in a row that other constraints could give weight
 
     @property
     def index(self) -> pd.Index | None:
         """The labels of the figures; None for a single one."""
         names, several = self.reading.labels, self.reading.several
+        if not self.arms.compared:
+            levels = level_index(self.contrasts, self.arms.name)
+            return crossed_index(levels, pd.Index(names, name="outcome")) if several else levels
         if len(self.contrasts) == 1:
             return pd.Index(names, name="outcome", tupleize_cols=False) if several else None
         if not several:
@@ -63,12 +71,50 @@ class Question:
     def title(self) -> str:
         estimand, statistic = self.weighting.prepared.estimand, self.statistic
         what = statistic.title(", ".join(map(str, self.reading.labels)), self.arms.name)
+        what += f" ({self.reading.labels[0]})" * (self.measure.picked is not None and not statistic.by_arm)
         if not statistic.by_arm:
             return what if estimand in ("dose", "calibration") else f"{what}, under {estimand} weights"
-        if len(self.arms.levels) == 1:
+        if len(self.arms.levels) == 1 or not self.arms.compared:
             return f"Weighted {'mean of ' * statistic.is_mean}{what}"
         kind = "Effect" if estimand == "calibration" else estimand
         return f"{kind} of {self.arms.name} on {what}{_SCALE_NAMES[self.measure.scale]}"
+
+    @property
+    def clustered(self) -> bool:
+        sampling = self.sampling
+        return bool(
+            sampling.clusters
+            and (sampling.strata is None or sampling.count < len(self.weighting.prepared.rows))
+        )
+
+    @property
+    def units(self) -> str:
+        """What was sampled, for a note."""
+        strata = self.sampling.strata
+        units = count(int(self.sampling.count), "cluster") if self.clustered else "rows"
+        return units if strata is None else f"{units} in {strata.codes.max() + 1:,} strata"
+
+    def single(self, purpose: str) -> "Question":
+        """Of one figure: among a model's coefficients, the treatment's."""
+        if self.index is None:
+            return self
+        name, labels = self.arms.name, self.reading.labels
+        own = [
+            place
+            for place, label in enumerate(labels)
+            if re.fullmatch(rf"{re.escape(name)}(\[[^:]*\])?", str(label))
+        ]
+        if len(own) != 1 or self.statistic.by_arm:
+            choices = self.contrasts if self.statistic.is_mean or len(self.contrasts) > 1 else labels
+            raise DataError(f"{purpose} is of one effect: name one outcome, and one contrast= of {choices}.")
+        measure, reading = _picked(self.measure, self.reading, own[0])
+        return replace(self, measure=measure, reading=reading)
+
+    def require_outcomes_everywhere(self, change: str) -> None:
+        if self.gaps:
+            raise DataError(
+                f"{change} would give weight to rows whose outcome is missing. Fit with observed=."
+            )
 
     @cached_property
     def regressors_with_adjusters(self) -> Regressors:
@@ -81,15 +127,14 @@ class Question:
             return None
         regressors = self.regressors_with_adjusters
         # A target that is only a ceiling or a floor is not one to adjust to.
-        equalities = np.array([not getattr(term, "side", 0) for term in regressors.terms])
+        equalities = np.array([not term.side for term in regressors.terms])
         if (
             at.data.tolerance is not None
             and not prepared.written.narrow(at.data.tolerance)[equalities[: len(prepared.terms)]].any()
         ):
             return None
-        return Adjustment(
-            at.weigher, regressors.written.terms, regressors.written.widen(equalities), at.data.shift, True
-        )
+        terms = at.data.terms if regressors is prepared.regressors else regressors.written.terms
+        return Adjustment(at.weigher, terms, regressors.written.widen(equalities), True)
 
     def _asking(self, at: Weighting, by_part: bool = False) -> Asking:
         measure = self.measure
@@ -123,18 +168,6 @@ class Question:
         return jax.tree.map(lambda part: part[np.argsort(prepared.layout.groups)], found)
 
 
-@dataclass(frozen=True)
-class _Frame:
-    """The fit's own table, as the source of a statistic's columns."""
-
-    prepared: Prepared
-    arms: Membership
-
-    def numbers(self, column: Any) -> tuple[Hashable, Vector]:
-        name, values = self.prepared.rows.numbers(column, "outcome")
-        return name, self.prepared.layout.gather(values)
-
-
 def ask(
     weighting: Weighting,
     outcome: Any,
@@ -144,13 +177,14 @@ def ask(
     level: float = 0.95,
     variance: str = "corrected",
     groups: Arms | None = None,
-    contrast: str | None = None,
+    contrast: Any = None,
+    strata: Any = None,
     **unknown: Any,
 ) -> Question:
-    """`groups` are arms to compare within one calibrated sample. `contrast` picks one of several."""
+    """`groups` are arms to compare within one calibrated sample. `contrast` picks one of several figures."""
     if unknown:
         raise DataError(
-            f"{listing(unknown)} is not an option here. Try cluster, scale, adjust, level or variance."
+            f"{listing(unknown)} is not an option here. Try cluster, strata, scale, adjust, level or variance."
         )
     check_choice("variance", variance, VARIANCES)
     check_level(level)
@@ -159,8 +193,8 @@ def ask(
         weighting.prepared.layout,
         adjust is not None and adjust is not False,
     )
-    if not weighting.weigher.smooth and cluster is not None:
-        raise DataError("Matching has no clustered standard error. Use balance or propensity.")
+    if not weighting.weigher.smooth and not (cluster is None and strata is None):
+        raise DataError("Matching has no clustered or stratified standard error. Use balance or propensity.")
     arms, statistic = groups or prepared.arms, _as_statistic(weighting, outcome)
     if prepared.estimand == "dose" and (scale not in (None, "difference") or adjusted or statistic.by_arm):
         raise DataError(
@@ -170,16 +204,15 @@ def ask(
         raise DataError(f"adjust= is a regression for means, and does not apply to {statistic.name}.")
 
     contrasts = arms.contrasts if statistic.by_arm else {arms.name: (1,)}
-    if contrast is not None:
-        check_choice("contrast", contrast, contrasts)
-        contrasts = {contrast: contrasts[contrast]}
-    sampling = read_sampling(weighting, arms, cluster)
+    if contrast in contrasts and statistic.by_arm:
+        contrasts, contrast = {contrast: contrasts[contrast]}, None
+    sampling = read_sampling(weighting, arms, cluster, strata)
     codes = (
         layout.gather(prepared.variables[arms.name]) if prepared.estimand == "dose" else sampling.arms.codes
     )
     if not isinstance(statistic, Means):  # sums of int8 would wrap around
         codes = codes.astype(np.result_type(codes, int))
-    source = _Frame(prepared, replace(sampling.arms, codes=codes))
+    source = Frame(weighting, replace(sampling.arms, codes=codes), arms)
     measure, reading = statistic.bind(
         source,
         arms.coefficients if not statistic.by_arm else tuple(contrasts.values()),
@@ -189,6 +222,11 @@ def ask(
     statistic.check(measure, reading, weighting.shares, arms.describe)
     measure = vetted(measure, Weights(weighting.shares, weighting.shares), statistic.name)
 
+    if contrast is not None and (contrast not in contrasts or contrast in reading.labels):
+        figures = reading.labels if reading.several and not statistic.is_mean else []
+        check_choice("contrast", contrast, [*figures, *(contrasts if statistic.by_arm else ())])
+        measure, reading = _picked(measure, reading, figures.index(contrast))
+
     adjusters = read_regressors(prepared, adjust, reading.labels) if adjusted else None
     if adjusters is not None:
         written = adjusters.written
@@ -196,8 +234,22 @@ def ask(
             measure, adjustment=Adjustment(weighting.weigher, written.terms, written.considered)
         )
     return Question(
-        weighting, statistic, measure, reading, arms, list(contrasts), sampling, level, variance, adjusters
+        weighting,
+        statistic,
+        measure,
+        reading,
+        arms,
+        list(contrasts),
+        sampling,
+        level,
+        variance,
+        adjusters,
+        source.gaps,
     )
+
+
+def _picked(measure: Measure, reading: Reading, place: int) -> tuple[Measure, Reading]:
+    return replace(measure, picked=place), reading._replace(labels=[reading.labels[place]], several=False)
 
 
 def _as_statistic(weighting: Weighting, outcome: Any) -> Statistic:
@@ -215,7 +267,8 @@ def _as_statistic(weighting: Weighting, outcome: Any) -> Statistic:
     for name in (given for given in outcomes if np.ndim(given) == 0):
         if name == prepared.arms.name:
             raise DataError(f"{name!r} is the treatment, so it cannot be the outcome too.")
-        if name in prepared.covariates:
+        # A list may show balanced periods beside the others, as an event study does.
+        if name in prepared.covariates and (not several or set(outcomes) <= set(prepared.covariates)):
             raise DataError(
                 f"The outcome {name!r} is one of the covariates, so the weights were made to remove its difference. "
                 f"Refit without it; after a dot in the formula, write `. - {name}`."
@@ -225,20 +278,36 @@ def _as_statistic(weighting: Weighting, outcome: Any) -> Statistic:
     return Means(outcomes, several, weighting.weigher.normalised)
 
 
-def read_sampling(weighting: Weighting, arms: Arms, cluster: Any) -> Sampling:
+def read_sampling(weighting: Weighting, arms: Arms, cluster: Any, strata: Any) -> Sampling:
     prepared, layout = weighting.prepared, weighting.prepared.layout
     compared = (
         layout.membership if arms is prepared.arms else Membership(arms.codes[layout.rows], len(arms.levels))
     )
-    if cluster is None:
-        return Sampling(layout.rows, np.int64(len(prepared.rows)), compared)  # type: ignore[arg-type]
-    name, clusters = prepared.rows.categories(cluster, "cluster")
-    for arm in range(len(arms.levels)):
-        codes = clusters.codes[(arms.codes == arm) & (weighting.by_row > 0)]
-        if len(codes) and codes.min() == codes.max():
+    rows = Sampling(layout.rows, np.int64(len(prepared.rows)), compared, target=prepared.target_rows)
+    if cluster is None and strata is None:
+        return rows
+    units = np.arange(len(prepared.rows))
+    if cluster is not None:
+        name, (units, levels, _) = prepared.rows.categories(cluster, "cluster")
+    if strata is not None:
+        # A cluster's number is often reused in each stratum.
+        label, found = prepared.rows.categories(strata, "strata")
+        cells, units = np.unique(found.codes.astype(int) * len(units) + units, return_inverse=True)
+        sizes = np.bincount(cells // len(units))
+        if (sizes < 2).any():
             raise DataError(
-                f"All {arms.describe(arm)} are in one cluster of {name!r} ({listing([clusters.levels[codes[0]]])}), "
+                f"The stratum {listing(compress(found.levels, sizes < 2))} of {label!r} has one "
+                f"{'row' if cluster is None else 'cluster'}, which gives no variance. Merge it with a similar stratum."
+            )
+        sizes = np.pad(1.0 * sizes, (0, padded_rows(len(sizes)) - len(sizes)), constant_values=2)
+        rows = replace(rows, strata=Strata(found.codes[layout.rows].astype(int), sizes))
+    for arm in range(len(arms.levels)) if cluster is not None and arms.compared else ():
+        codes = units[(arms.codes == arm) & (weighting.by_row > 0)]
+        if len(codes) and codes.min() == codes.max():
+            which = f" ({listing([levels[codes[0]]])})" if strata is None else ""
+            raise DataError(
+                f"All {arms.describe(arm)} are in one cluster of {name!r}{which}, "
                 "so there is no standard error, by bootstrap either. Leave out cluster= for the estimate alone."
             )
-    count = len(clusters.levels)
-    return Sampling(clusters.codes[layout.rows], np.int64(count), compared, padded_rows(count))  # type: ignore[arg-type]
+    drawn = units.max().item() + 1
+    return replace(rows, units=units[layout.rows], count=np.int64(drawn), clusters=padded_rows(drawn))

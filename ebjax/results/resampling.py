@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -49,7 +50,8 @@ class Plan:
             raise DataError("The bootstrap is not valid for matching. Use the Abadie-Imbens se of effect().")
         start, seed = weigher.start_for_batches(data, weighting.fitted), np.uint64(int(self.seed) % 2**64)
         resample = Resample(weigher, data, start, sampling, self.kind, seed)  # type: ignore[arg-type]
-        job = batch.Job(Replicates(function), (resample, shared), len(data.sampling), len(data.origin))
+        width = sum(leaf.size for leaf in jax.tree.leaves(data.terms)) // len(data.sampling)
+        job = batch.Job(Replicates(function), (resample, shared), len(data.sampling), width)
         results = batch.run(job, self.replicates, "Bootstrap", client)
         failed = ~np.isfinite(results.reshape(self.replicates, -1)).all(axis=1)
         if failed.mean() > MOST_FAILED:
@@ -58,14 +60,14 @@ class Plan:
         return results
 
     def _too_many_failed(self, weighting: Weighting, resample: Resample, failed: Vector) -> InfeasibleError:
-        refits = [weighting.refit(row_weights=resample.drawn(index).row_weights) for index in failed[:5]]
+        refits = [weighting.refit(**resample.drawn(index)._asdict()) for index in failed[:5]]
         unbalanced = [refit for refit in refits if not refit.converged and weighting.weigher.has_targets]
         terms = list(dict.fromkeys(term for refit in unbalanced for term in conflict(refit)[0]))
         cause, remedy = (
             f"could not balance {listing(terms)}",
             "Drop or coarsen those terms, or allow a tolerance",
         )
-        if terms and weighting.data.max_weight is not None:
+        if terms and weighting.data.bounded:
             cause, remedy = (
                 f"{cause} within the limits on the weights",
                 "Widen those limits, or allow a tolerance",

@@ -15,13 +15,14 @@ from ebjax.report import balance_plots
 from ebjax.report.axes import Axes
 from ebjax.report.summary import Printable, Summary
 from ebjax.results.balance_table import balance_table
+from ebjax.results.beyond_means import beyond_means
 from ebjax.results.predict import predict
 from ebjax.results.question import read_sampling
 from ebjax.results.resampling import Plan
 from ebjax.results.weighting import Weighting
 from ebjax.runtime.machine import check_memory
 
-_MOST_TERMS_SHOWN = 40
+_MOST_TERMS_SHOWN, _WORST_SHOWN = 40, 15
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,7 +30,7 @@ class WeightedSample(Printable):
     _weighting: Weighting
     _title: str
     _notes: tuple[str, ...] = ()
-    _targets: Vector | None = None  # published figures, if calibrated
+    _targets: Vector | None = None  # (groups, terms): published figures, if calibrated
 
     @property
     def weights(self) -> pd.Series:
@@ -57,16 +58,29 @@ class WeightedSample(Printable):
         table = pd.DataFrame(columns, pd.Index(prepared.names, name="term"))
         return table.iloc[:, 0].rename("multiplier") if len(columns) == 1 else table
 
-    def balance_table(self) -> pd.DataFrame:
-        """By term: means, standardised differences, variance ratios and KS distances, before and after."""
-        return balance_table(self._weighting, self._targets)
+    def balance_table(self, also: Any = None, by: Any = None) -> pd.DataFrame:
+        """By term, before and after: means, standardised differences, variance ratios and KS distances.
+
+        `outside` is the share of an arm's weight beyond the target population's range.
+
+        Args:
+            also: Further terms to check, as the right side of a formula or a list of columns.
+            by: A column, or a list of them, within whose levels to check.
+        """
+        return balance_table(self._weighting, self._targets, True, also, by)
 
     def predict(self, rows: Any) -> pd.Series:
         """The weights that new rows would have, on the scale of `weights`, without refitting."""
         return predict(self._weighting, rows) * self._weighting.size
 
     def replicate_weights(
-        self, replicates: int = 200, seed: int = 0, *, kind: str = "bayesian", cluster: Any = None
+        self,
+        replicates: int = 200,
+        seed: int = 0,
+        *,
+        kind: str = "bayesian",
+        cluster: Any = None,
+        strata: Any = None,
     ) -> pd.DataFrame:
         """A column of refitted weights for each bootstrap replicate; NaN for one that failed.
 
@@ -74,7 +88,9 @@ class WeightedSample(Printable):
         """
         weighting, prepared, plan = self._weighting, self._weighting.prepared, Plan(replicates, seed, kind)
         check_memory(2 * replicates * len(prepared.rows.data), f"{replicates:,} columns of weights")
-        refitted = plan.run(weighting, read_sampling(weighting, prepared.arms, cluster), shares_of, None)
+        refitted = plan.run(
+            weighting, read_sampling(weighting, prepared.arms, cluster, strata), shares_of, None
+        )
         weights = prepared.by_row(refitted)
         weights *= np.where(np.isnan(refitted[:, :1]), np.nan, weighting.size)
         return pd.DataFrame(
@@ -93,7 +109,9 @@ class WeightedSample(Printable):
         """The distribution of the weights in each reweighted arm."""
         arms, weights = self._weighting.prepared.arms, self._weighting.by_row
         groups = {
-            arms.describe(a): weights[arms.codes == a] for a in range(len(arms.levels)) if a != arms.focal
+            arms.describe(a): weights[arms.codes == a]
+            for a in range(len(arms.levels))
+            if self._weighting.weigher.reweights(a)
         }
         return balance_plots.weight_distribution(groups, ax)
 
@@ -107,7 +125,7 @@ class WeightedSample(Printable):
         groups = {}
         for arm, everyone in enumerate(arm_rows(prepared)):
             rows, label = everyone[known[everyone]], prepared.arms.describe(arm)
-            if arm != prepared.arms.focal:
+            if self._weighting.weigher.reweights(arm):
                 groups[f"{label}, before"] = values[rows], prepared.sampling[rows]
                 label += ", after"
             groups[label] = values[rows], self._weighting.by_row[rows]
@@ -129,14 +147,22 @@ class WeightedSample(Printable):
     def _describe(self) -> Summary:
         table, notes = balance_table(self._weighting, self._targets, shape=False), self._all_notes()
         if len(table) > _MOST_TERMS_SHOWN:
-            notes.insert(0, f"Shown: the {_MOST_TERMS_SHOWN} of {len(table):,} terms least balanced before.")
-            table = table.iloc[np.sort(np.argsort(-table.iloc[:, -2].abs().to_numpy())[:_MOST_TERMS_SHOWN])]
+            gaps = table.iloc[:, -2:].abs().to_numpy().T.round(6)
+            notes.insert(
+                0,
+                f"Shown: the {_WORST_SHOWN} least balanced of {len(table):,} terms. balance_table() has all.",
+            )
+            table = table.iloc[np.sort(np.lexsort(-gaps)[:_WORST_SHOWN])]
         if len(self._weighting.prepared.arms.levels) > 1:
             table = table.drop(columns=table.filter(regex="^mean_.*_after$").columns)
             table = table.rename(
                 columns=lambda name: name.removesuffix("_before") if name.startswith("mean_") else name
             )
-        return Summary(self._title, [self._groups(), table, *notes])
+        return Summary(self._title, [self._groups(), table, *self._shapes(), *notes])
+
+    def _shapes(self) -> list[pd.DataFrame | str]:
+        found = beyond_means(self._weighting)
+        return ["After weighting, beyond the means:", *found] if found else []
 
     def _all_notes(self) -> list[str]:
         prepared = self._weighting.prepared

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -58,12 +58,8 @@ class Sensitivity(Printable):
             raise DataError(
                 f"Sensitivity analysis needs a gradient, and {question.statistic.name} has no useful one."
             )
-        if question.index is not None:
-            raise DataError(
-                f"Sensitivity is of one effect: name one outcome, and one contrast= of {question.contrasts}."
-            )
         plan = Plan(replicates, seed, "bayesian") if replicates else None
-        effect = Effect._of(question)
+        effect = Effect._of(question.single("Sensitivity"))
         if effect._by_construction.any():
             raise DataError(*effect._construction_notes())
         return cls(effect, check_strengths(strengths), sharp, plan)
@@ -153,6 +149,42 @@ class Sensitivity(Printable):
         return self._omitted.robustness_value(self._omitted.difference)
 
     @property
+    def robustness_value_ci(self) -> float:
+        """The same, to make the effect insignificant: 0 if it already is. For a ratio, that of the difference."""
+        _, question = self.robustness_value, self._question
+        difference = question.measure.scale == "difference"
+        effect = (
+            self.effect
+            if difference
+            else Effect._of(replace(question, measure=replace(question.measure, scale="difference")))
+        )
+        return self._omitted.robustness_value(float(np.clip(0.0, *effect.ci)))
+
+    def benchmark(
+        self,
+        covariates: str | Sequence[str],
+        kd: float | Sequence[float] = 1.0,
+        ky: float | Sequence[float] | None = None,
+    ) -> pd.DataFrame:
+        """A confounder some times as strong as a covariate, or as a list of them taken together.
+
+        Args:
+            kd: Its multiples of their link with treatment. A row is NaN if none can be that strong.
+            ky: Its multiples of their link with the outcome; by default `kd`.
+        """
+        _, names = self.robustness_value, np.atleast_1d(covariates).tolist()
+        for name in names or [None]:
+            check_choice("A benchmark's covariate", name, self._question.weighting.prepared.covariates)
+        multiples = [np.atleast_1d(np.asarray(k, float)) for k in (kd, kd if ky is None else ky)]
+        if len({len(k) for k in multiples} - {1}) > 1 or not all(
+            ((k > 0) & (k < np.inf)).all() for k in multiples
+        ):
+            raise DataError(f"kd and ky are positive numbers, or lists of one length; not {kd!r} and {ky!r}.")
+        multiples = list(np.broadcast_arrays(*multiples))
+        found = self._omitted.benchmark(self._omitted.leaving_out(names), *multiples)
+        return pd.DataFrame(found, pd.MultiIndex.from_arrays(multiples, names=["kd", "ky"]))
+
+    @property
     def benchmarks(self) -> pd.DataFrame:
         """By covariate: the partial R^2s of a confounder as strong as it, and the estimate it could leave."""
         _ = self.robustness_value  # which says if they do not apply
@@ -230,20 +262,22 @@ class Sensitivity(Printable):
         scale = self._question.measure.scale
         if scale == "difference":
             raise DataError('The E-value is for a ratio: pass scale="ratio".')
-        if not self._question.statistic.by_arm:
-            raise DataError(
-                f"The E-value is for a ratio of risks, and {self._question.statistic.name} is not one."
+        question = self._question
+        ratio = (
+            question.statistic.risk_ratio(
+                ratio, question.measure, self.effect._analysis.parts, question.weighting.shares
             )
-        if scale == "odds_ratio" and self.effect._analysis.parts.max() > 0.15:
-            ratio **= 0.5  # VanderWeele's approximation of the risk ratio, for a common outcome
+            if ratio != 1
+            else 1
+        )
         ratio = max(ratio, 1 / ratio)
         return float(ratio + np.sqrt(ratio * (ratio - 1)))
 
     def _describe(self) -> Summary:
-        return describe(self, self._question, self._sharp, self._plan is not None)
+        return describe(self, removal=True, targets=True)
 
-    def _page_contents(self) -> list[Summary | Picture]:
-        contents: list[Summary | Picture] = [self._describe()]
+    def _page_contents(self, removal: bool, targets: bool) -> list[Summary | Picture]:
+        contents: list[Summary | Picture] = [describe(self, removal, targets)]
         for figure, description, draw in (
             (lambda: self.bounds(1.0), "Bounds against the strength of confounding", self.plot_bounds),
             (lambda: self.benchmarks, "The estimate under a confounder of each strength", self.plot_contour),

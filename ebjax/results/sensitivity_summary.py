@@ -10,7 +10,6 @@ from ebjax.errors import DataError
 from ebjax.frames.columns import count
 from ebjax.report.summary import Summary, number, probability
 from ebjax.results.confounding import MarginalModel
-from ebjax.results.question import Question
 
 if TYPE_CHECKING:
     from ebjax.results.sensitivity import Sensitivity
@@ -18,23 +17,30 @@ if TYPE_CHECKING:
 _MOST_SHOWN = 12
 
 
-def describe(analysis: "Sensitivity", question: Question, sharp: bool, bootstrapped: bool) -> Summary:
-    effect = analysis.effect
+def describe(analysis: "Sensitivity", removal: bool, targets: bool) -> Summary:
+    effect, question, sharp, bootstrapped = (
+        analysis.effect,
+        analysis._question,
+        analysis._sharp,
+        analysis._plan is not None,
+    )
     sections: dict[str, Callable[[], Iterator[Any]]] = {
         "Hidden confounding: bounds": lambda: _bounds(analysis, sharp, bootstrapped),
         "Hidden confounding: an omitted variable": lambda: _omitted(analysis, question.measure.scale),
-        "Influential rows": lambda: _rows(analysis, question.level),
-        "Targets": lambda: _targets(analysis),
     }
+    sections |= {"Influential rows": lambda: _rows(analysis, question.level)} if removal else {}
+    sections |= {"Targets": lambda: _targets(analysis)} if targets else {}
     headline = (
         f"The estimate is {number(effect.estimate)}, with interval {' to '.join(map(number, effect.ci))}."
     )
-    if question.measure.scale != "difference" and question.statistic.by_arm:
+    if question.measure.scale != "difference":
         headline += (
             f" Its E-value is {analysis.e_value:.2f} ({analysis.e_value_ci:.2f} for the interval): the risk ratio "
             "that a confounder would need with both treatment and outcome to explain it away."
         )
-    contrast = f" ({question.contrasts[0]})" if len(question.arms.levels) > 2 else ""
+    contrast = (
+        f" ({question.contrasts[0]})" if len(question.arms.levels) > 2 and question.statistic.by_arm else ""
+    )
     parts = [Summary(title, _as_far_as_it_applies(section())) for title, section in sections.items()]
     return Summary(f"Sensitivity: {question.title}{contrast}", [headline, *parts])
 
@@ -67,7 +73,12 @@ def _bounds(analysis: "Sensitivity", sharp: bool, bootstrapped: bool) -> Iterato
 def _omitted(analysis: "Sensitivity", scale: str) -> Iterator[Any]:
     yield (
         f"A confounder would have to explain {analysis.robustness_value:.1%} of the remaining variance of both "
-        "treatment and outcome to erase the effect (the robustness value)."
+        "treatment and outcome to erase the effect (the robustness value)"
+        + (
+            f", and {share:.1%} to make it insignificant."
+            if (share := analysis.robustness_value_ci) > 0
+            else "."
+        )
     )
     table = analysis.benchmarks.assign(estimate_without=analysis.without)
     yield (

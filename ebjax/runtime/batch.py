@@ -97,6 +97,8 @@ class Batch(NamedTuple):
 
     def fetch(self, results: Tree) -> Tree:
         """The real replicates, on the host."""
+        if default_device().platform != "cpu":  # so that the rest do not cross the bus
+            results = jax.tree.map(lambda leaf: leaf[: self.count], results)
         return jax.tree.map(lambda leaf: np.array(np.asarray(leaf)[: self.count]), results)
 
 

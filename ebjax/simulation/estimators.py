@@ -84,7 +84,7 @@ class Recipe(NamedTuple):
         return (
             None
             if picked is None
-            else Adjustment(self.weigher, picked.of(sample)[0], picked.considered, None, guard)
+            else Adjustment(self.weigher, picked.of(sample)[0], picked.considered, guard)
         )
 
 

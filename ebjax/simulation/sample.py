@@ -1,15 +1,18 @@
 """A simulated data set, and its way into the same arrays that a data frame takes."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from ebjax.errors import DataError, check_choice
+from ebjax.frames.formula import parse_model
 from ebjax.weights.layout import ByArm, Layout, Membership, lay_out_sample
 
 
@@ -85,6 +88,29 @@ class SampleSource:
     def numbers(self, column: Any) -> tuple[Hashable, Array]:
         check_choice("A statistic's column", column, self.sample.outcomes)
         return column, self.layout.take(floats(self.sample.outcomes[column]))
+
+    def design(self, formula: str) -> tuple[Array, dict[str, Array]]:
+        """Of the entries of `y`, and `treated`."""
+        columns = {name: self.numbers(name)[1] for name in self.sample.outcomes} | {
+            "treated": 1.0 * self.arms.codes
+        }
+        parsed = parse_model(formula, pd.DataFrame(columns=list(columns)))
+        for factor in (parsed.treatment, *parsed.factors):
+            check_choice(
+                "In a study, a name in a formula", factor.label if not factor.categorical else None, columns
+            )
+        terms = ([factor.label for factor in term] for term in parsed.terms)
+        return columns[parsed.treatment.label], {
+            ":".join(names): math.prod(columns[name] for name in names) for names in terms
+        }
+
+    @property
+    def contrasts(self) -> dict[str, tuple[int, ...]]:
+        return {"1 - 0": (-1, 1)}
+
+    @property
+    def dose_moments(self) -> int:
+        return 0
 
     def arranged(self, columns: Sequence[int]) -> Arranged:
         sample, layout, x = self.sample, self.layout, floats(self.sample.x)

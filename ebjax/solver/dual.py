@@ -37,6 +37,7 @@ class Problem(NamedTuple):
     considered: Array  # (k,), False for a term to leave unbalanced
     tolerance: Array | None = None  # (k,), allowed distance from each target
     cap: Array | None = None  # (n,), largest weight of each row
+    floor: Array | None = None  # (n,), the smallest; only with a cap, which may be 1
 
     @property
     def exact(self) -> Array:
@@ -65,7 +66,7 @@ def tilt(multipliers: Array, problem: Problem) -> Tilt:
     """
     scores = multipliers @ problem.targets - problem.terms.scores(multipliers)
     if problem.cap is not None:
-        return _tilt_under_cap(scores, problem.base, problem.cap)
+        return _tilt_within(scores, problem.base, problem.cap, problem.floor)
     mass = problem.base * jnp.exp(jnp.minimum(scores, LARGEST_SCORE))
     total = jnp.sum(mass)
     return Tilt(jnp.log(total), mass, mass, total)
@@ -98,26 +99,38 @@ def lowest_feasible_value(problem: Problem) -> Array:
     return jnp.log(jnp.min(jnp.where(problem.base > 0, problem.base / ceiling, jnp.inf)))
 
 
-def _tilt_under_cap(scores: Array, base: Array, cap: Array) -> Tilt:
-    """Rows that would pass their cap sit at it, and the others share what is left."""
+def _tilt_within(scores: Array, base: Array, cap: Array, floor: Array | None) -> Tilt:
+    """Rows that would pass a bound sit at it, and the others share what is left."""
     present = base > 0
     log_mass = scores + jnp.log(jnp.where(present, base, 1.0))
-    excess = log_mass - jnp.log(jnp.where(present, cap, 1.0))
 
-    def share_out(capped: Array, log_mass: Array, cap: Array) -> tuple[Array, Array]:
-        left = 1 - jnp.sum(jnp.where(capped, cap, 0.0))
-        return left, logsumexp(log_mass, where=present & ~capped) - jnp.log(left)
+    def share_out(
+        sides: Array, log_mass: Array, cap: Array, floor: Array | None
+    ) -> tuple[Array, Array, Array]:
+        """The weights of the rows at a bound, those of the others, and the log of what divides theirs."""
+        held = jnp.where(sides > 0, cap, 0.0 if floor is None else jnp.where(sides < 0, floor, 0.0))
+        level = logsumexp(log_mass, where=present & (sides == 0)) - jnp.log(1 - jnp.sum(held))
+        return held, jnp.exp(jnp.where(present & (sides == 0), log_mass - level, -jnp.inf)), level
 
-    # Capping a row raises every other weight, so the capped set only grows.
-    fixed = lax.stop_gradient((log_mass, cap, excess))
+    fixed = lax.stop_gradient((log_mass, cap, floor))
 
-    def grow(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        capped = state[0]
-        over = present & ~capped & (fixed[2] > share_out(capped, *fixed[:2])[1] + 1e-13)
-        return capped | over, jnp.any(over)
+    def settle(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        """Whichever side is overstepped by more in all stays so in the solution (Bitran and Hax 1981)."""
+        sides, free = state[0], share_out(state[0], *fixed)[1]
+        over = jnp.maximum(free - fixed[1] * (1 + 1e-13), 0.0)
+        under = (
+            0.0
+            if floor is None
+            else jnp.where(present & (sides == 0), jnp.maximum(fixed[2] * (1 - 1e-13) - free, 0.0), 0.0)
+        )
+        moves = jnp.where(jnp.sum(over) >= jnp.sum(under), 1 * (over > 0), -1 * (under > 0)).astype(jnp.int8)
+        return sides + moves, jnp.any(moves != 0)
 
-    capped, _ = lax.while_loop(lambda state: state[1], grow, (jnp.zeros_like(present), jnp.array(True)))
-    left, level = share_out(capped, log_mass, cap)
-    free = jnp.exp(jnp.where(present & ~capped, log_mass - level, -jnp.inf))
-    value = left * level + jnp.sum(jnp.where(capped, cap * excess, 0.0))
-    return Tilt(value, jnp.where(capped, cap, free), free, jnp.ones(()))
+    sides, _ = lax.while_loop(
+        lambda state: state[1], settle, (jnp.zeros(len(base), jnp.int8), jnp.array(True))
+    )
+    held, free, level = share_out(sides, log_mass, cap, floor)
+    value = (1 - jnp.sum(held)) * level + held @ (log_mass - jnp.log(jnp.where(sides != 0, held, 1.0)))
+    if floor is not None:
+        value = jnp.where((present @ floor > 1) | jnp.any(present & (floor > cap)), -jnp.inf, value)
+    return Tilt(value, held + free, free, jnp.ones(()))

@@ -52,7 +52,7 @@ class Geometry(NamedTuple):
         movable = jnp.where(problem.considered, imbalance - self.unexplained(imbalance, problem), 0.0)
         allowed = BALANCE * self.spread + 64 * EPSILON * jnp.abs(problem.targets)
         by_term = jnp.abs(movable) / (allowed + 1e-200)  # finite for a constant term too
-        return jnp.max(jnp.maximum(by_term, jnp.abs(self.whitening.whiten(imbalance)) / _WHITENED_BALANCE))
+        return jnp.max(jnp.append(by_term, jnp.abs(self.whitening.whiten(imbalance)) / _WHITENED_BALANCE))
 
     def allowance(self, problem: Problem) -> Array:
         """The imbalance that each term may keep in returned weights."""
@@ -86,7 +86,9 @@ def measure(problem: Problem) -> Geometry:
 
     # A far-out row would make every term it touches look collinear. Shrinking its weight changes no
     # linear dependence, and keeps it from inflating the SD.
-    reach = jnp.where(typical_gap > 0, 1 / (_FAR_OUT * typical_gap), 0.0)
+    reach = jnp.where(
+        (typical_gap > 0) & (jnp.arange(len(targets)) < terms.width), 1 / (_FAR_OUT * typical_gap), 0.0
+    )
     far = terms.largest(lambda value, target, reach: jnp.abs(value - target) * reach, targets, reach)
     weights = problem.base / jnp.maximum(far, 1.0) ** 2
     mean, gram = terms.moments(weights / jnp.sum(weights))
@@ -153,6 +155,7 @@ def find_boundary(problem: Problem) -> Boundary:
     shared = jnp.any(
         on_ends & present
     )  # ends that no row reaches at once are for the solver to prove infeasible
+    shared &= problem.floor is None  # which no row may go below
     return Boundary(on_ends | ~shared, jnp.where(pinned & shared, _VANISHING_SCORE / steps, 0.0), ends)
 
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from ebjax.runtime.programs import Tree
-from ebjax.solver.linalg import Whitening
+from ebjax.runtime.programs import Tree, constant
+from ebjax.solver.linalg import Gram, Whitening
 
 Objective = Callable[[Array, Tree], Array]  # of parameters and inputs
 
@@ -44,3 +44,34 @@ def _minimiser_jvp(objective: Objective, primals: Tree, tangents: Tree) -> tuple
     _, push = jax.jvp(gradient_at, ({i: leaves[i] for i in moves},), (moves,))
     push = jnp.where(hessian.kept, -push, 0.0)
     return params, lax.custom_linear_solve(hessian_times, push, lambda _, b: hessian.solve(b), symmetric=True)
+
+
+def minimum_of(objective: Objective, inputs: Tree, start: Array) -> Array:
+    """The minimiser of a small convex problem, by damped Newton steps; NaN unless it is finite and unique."""
+    fixed = constant(inputs)
+
+    def step(state: tuple[Array, Array, Whitening, Array]) -> tuple[Array, Array, Whitening, Array]:
+        at, _, _, steps = state
+        (value, slopes), curve = jax.linearize(
+            lambda params: jax.value_and_grad(objective)(params, fixed), at
+        )
+        hessian = Gram(jax.vmap(curve)(jnp.eye(len(at)))[1]).factorised()
+        move, ceiling = -hessian.solve(slopes), value + 1e-12 * (1 + jnp.abs(value))
+        size = lax.while_loop(
+            lambda size: ~(objective(at + size * move, fixed) <= ceiling) & (size > 1e-9),
+            lambda size: size / 2,
+            1.0,
+        )
+        return at + size * move, jnp.max(jnp.abs(move)), hessian, steps + 1
+
+    # Toward an infinite minimiser the steps never shrink. They stop before round-off can hide that.
+    first = (
+        constant(start),
+        jnp.full((), jnp.inf),
+        Whitening(jnp.eye(len(start)), *jnp.ones((2, len(start)))),
+        jnp.array(0),
+    )
+    found, last, hessian, _ = lax.while_loop(lambda state: (state[1] > 1e-9) & (state[3] < 28), step, first)
+    return minimiser(objective, inputs, found, hessian) * jnp.where(
+        (last <= 1e-7) & jnp.all(hessian.kept), 1.0, jnp.nan
+    )

@@ -79,7 +79,9 @@ class Gram(NamedTuple):
         noise = jnp.sqrt(GRAM_RESOLUTION * self.diagonal) if noise is None else noise
         if among is not None:
             gram = jnp.where(among[:, None] & among[None, :], gram, 0.0)
-        ceiling = noise**2 + 1e-7 * self.diagonal
+        ceiling = noise**2 + 1e-7 * jnp.abs(self.diagonal)
+        if k == 0:
+            return Whitening(gram, noise, noise)
         if k <= _PIVOT_BLOCK:
             return _eliminate(gram, lambda mix: jnp.sum((mix * noise) ** 2), ceiling)
         return _eliminate_blocks(gram, noise, ceiling)

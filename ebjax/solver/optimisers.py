@@ -177,7 +177,7 @@ def _penalised_step(params: Array, gradient: Array, hessian: Gram, penalty: Arra
         return _ActiveSet(point, signs, jnp.any(leaving | entering), rounds + 1)
 
     start = _ActiveSet(params, jnp.where(smooth, 0.0, jnp.sign(params)), jnp.array(True), jnp.array(0))
-    most = 20 + 4 * len(params)
+    most = 20 + 4 * min(len(params), 500)
     return lax.while_loop(lambda state: state.changed & (state.rounds < most), improve, start).point - params
 
 
@@ -205,6 +205,6 @@ def lbfgs(
             & ~state.failed_linesearch
         )
 
-    zeros = jnp.zeros_like(start)
+    zeros = jnp.zeros_like(whitening.whiten(start))
     whitened, state = _iterate(solver, jaxopt.OptStep(zeros, solver.init_state(zeros)), unfinished)
     return start + whitening.colour(whitened), state.aux[0], state.num_fun_eval.astype(int)

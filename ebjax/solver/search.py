@@ -80,7 +80,10 @@ def find_root(
 
 def _starts_exactly(problem: Problem, cold: bool, solver: str) -> bool:
     """Quasi-Newton steps need a smooth dual, and BFGS a start that is near."""
-    return problem.tolerance is not None or (cold and solver == "newton" and _pilot_stride(problem) == 1)
+    stepwise = solver == "newton" and (
+        not problem.terms.quasi_newton or (cold and _pilot_stride(problem) == 1)
+    )
+    return problem.tolerance is not None or stepwise
 
 
 def _pilot_stride(problem: Problem) -> int:
@@ -103,9 +106,8 @@ def _sample(problem: Problem) -> Problem:
         )
 
     terms, base = jax.tree.map(thin, (problem.terms, problem.base))
-    return problem._replace(
-        terms=terms, base=base, cap=jax.tree.map(lambda cap: stride * thin(cap), problem.cap)
-    )
+    cap, floor = jax.tree.map(lambda bound: stride * thin(bound), (problem.cap, problem.floor))
+    return problem._replace(terms=terms, base=base, cap=cap, floor=floor)
 
 
 @Program
@@ -143,7 +145,7 @@ def _pilot(problem: Problem, boundary: Boundary) -> Root:
 def _resume(problem: Problem, start: Root, solver: str) -> Root:
     """From another root, with the work of any terms that are no longer considered handed to the others."""
     multipliers, geometry = start.multipliers * problem.considered, start.geometry
-    if problem.tolerance is None and start.copies is None:  # a batch keeps its terms
+    if not _starts_exactly(problem, False, solver) and start.copies is None:  # a batch keeps its terms
         geometry = geometry.under(geometry.mean, geometry.gram, problem.considered)
         multipliers = geometry.whitening.solve(geometry.gram.times(start.multipliers))
     root = start._replace(
@@ -153,7 +155,7 @@ def _resume(problem: Problem, start: Root, solver: str) -> Root:
 
 
 def _descend(problem: Problem, root: Root, solver: str) -> Root:
-    if problem.tolerance is not None:
+    if _starts_exactly(problem, False, solver):
         return _settle(problem, root)
     return (_lbfgs if solver == "lbfgs" else _bfgs)(problem, root)
 
@@ -290,7 +292,14 @@ def _newton(problem: Problem, root: Root, tol: float = 0.01) -> Root:
         residual = _least_subgradient(multipliers, gradient, problem.tolerance)
         return jnp.where(proves_infeasible(multipliers, value), 0.0, geometry.error(residual, problem))
 
-    k = problem.terms.width
+    k, start = problem.terms.width, root.multipliers
+    means, slack = (
+        problem.targets - jax.grad(dual)(start, problem),
+        0.0 if problem.tolerance is None else problem.tolerance,
+    )
+    start += problem.considered * problem.terms.head_start(
+        means, jnp.clip(means, problem.targets - slack, problem.targets + slack)
+    )
     multipliers, state = Newton(
         jax.value_and_grad(partial(dual, problem=problem)),
         error,
@@ -299,9 +308,9 @@ def _newton(problem: Problem, root: Root, tol: float = 0.01) -> Root:
         movable=problem.considered & ~geometry.redundant(problem),
         penalty=problem.tolerance,
         # As many steps between Hessians as cost about the same as one.
-        period=1 if problem.tolerance is not None else min(3 + k // 12, 8),
+        period=1 if problem.tolerance is not None else min(1 + k // 4, 3 + k // 12, 8),
         tol=tol,
-    ).run(root.multipliers, geometry.whitening, jnp.all(root.multipliers == 0))
+    ).run(start, geometry.whitening, jnp.all(start == 0))
 
     residual = _least_subgradient(multipliers, state.gradient, problem.tolerance)
     allowance = geometry.allowance(problem)

@@ -1,9 +1,9 @@
 """The rows' terms, behind the few operations that solving and inference need."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from ebjax.solver.linalg import Gram, Whitening
 
 T = TypeVar("T")
 MOST_TERMS = 5000
+MOST_LEVELS = 100_000  # of the largest categorical, which are not counted among the terms
 _FEW_TERMS = 8
 
 
@@ -25,6 +26,7 @@ class Terms:
     """A matrix of terms by rows. Every array in it has the rows on its last axis."""
 
     dense: Array  # (k, n), less an origin, so that an offset costs no precision
+    quasi_newton: ClassVar[bool] = True  # whether BFGS can stand in for Hessians
 
     @property
     def rows(self) -> int:
@@ -32,7 +34,7 @@ class Terms:
 
     @property
     def width(self) -> int:
-        """The terms that a row holds a number for, which is what a pass costs."""
+        """The number of dense terms."""
         return self.dense.shape[-2]
 
     def scores(self, multipliers: Array) -> Array:
@@ -64,7 +66,9 @@ class Terms:
     def largest(self, function: Callable[..., Array], *vectors: Array) -> Array:
         """Each row's largest `function(value, *entries)` over the terms, of which `vectors` have one entry each."""
         if self.width <= _FEW_TERMS:  # XLA's reduction across terms is then several times slower
-            return functools.reduce(jnp.maximum, map(function, self.dense, *vectors))
+            return functools.reduce(
+                jnp.maximum, map(function, self.dense, *vectors), jnp.full(self.rows, -jnp.inf)
+            )
         entries = [vector[:, None] for vector in vectors]
         return self._by_block(lambda rows: jnp.max(function(rows.dense, *entries), axis=0))
 
@@ -83,6 +87,10 @@ class Terms:
         first = jnp.abs(self.dense[:, :6])
         a, b, c = (jnp.max(first[:, start::3], axis=1, initial=0.0) for start in range(3))
         return jnp.clip(a, jnp.minimum(b, c), jnp.maximum(b, c))
+
+    def head_start(self, means: Array, wanted: Array) -> Array:
+        """A change in the multipliers that takes the means toward those `wanted`, if one is known."""
+        return jnp.zeros_like(means)
 
     def moments(self, weights: Array) -> tuple[Array, Gram]:
         """The weighted mean, and the Gram matrix about it."""
@@ -143,9 +151,17 @@ def _on_cpu() -> bool:
     return bool(default_device().platform == "cpu")
 
 
-def check_size(rows: int, terms: int, hint: str = "") -> None:
-    """Refuse a dense matrix that is too large, before anything is allocated."""
+def check_size(rows: int, dense: int, levels: Sequence[int] = (), hint: str = "") -> None:
+    """Refuse so many dense terms, and categoricals of so many levels, before anything is allocated."""
+    largest = max(levels, default=0)
+    terms = dense + sum(levels) - largest
+    if largest > MOST_LEVELS:
+        raise DataError(f"That makes {largest:,} levels, and the limit is {MOST_LEVELS:,}. {hint}".strip())
     if terms > MOST_TERMS:
-        raise DataError(f"That makes {terms:,} terms, and the limit is {MOST_TERMS:,}. {hint}".strip())
-    # Beside the terms, a fit holds about 16 arrays with one entry a row, and 16 of terms by terms.
-    check_memory(rows * (terms + 16) + 16 * terms**2, f"{rows:,} rows by {terms:,} terms", hint)
+        beside = " beside the largest categorical's levels" * bool(levels)
+        raise DataError(
+            f"That makes {terms:,} terms{beside}, and the limit is {MOST_TERMS:,}. {hint}".strip()
+        )
+    # Beside the terms, a fit holds about 16 arrays with one entry a row, and as many the size of its Hessian.
+    floats = rows * (dense + len(levels) + 16) + 16 * terms * (terms + largest)
+    check_memory(floats, f"{rows:,} rows by {terms + largest:,} terms", hint)

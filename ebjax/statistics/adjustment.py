@@ -24,7 +24,6 @@ class Adjustment:
     weigher: Weigher = field(metadata={"static": True})  # which says what the targets are
     terms: ByArm | ByGroup
     considered: Array  # (k,)
-    shift: Array | None = None  # (k,), added to the targets
     # A guard leaves the target population's own arm alone, and adjusts for what terms it can.
     guard: bool = field(default=False, metadata={"static": True})
 
@@ -64,9 +63,7 @@ class Adjustment:
         return self.guard and not self.weigher.reweights(arm)
 
     def _arms(self, terms: ByArm, weights: Weights) -> list[tuple[Array, Array]]:
-        targets = self.weigher.targets(terms, weights.population) + (
-            0.0 if self.shift is None else self.shift
-        )
+        targets = self.weigher.targets(terms, weights.population)
         return [
             (shares, jnp.zeros_like(self.considered))
             if self._skips(arm)

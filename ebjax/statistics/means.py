@@ -73,6 +73,8 @@ class Means(Statistic):
 class Slopes(Means):
     """The weighted least-squares slope of each outcome on the dose."""
 
+    note = "A slope can hide a curve. To see one, fit with dose_moments=3 and use plot_dose_response."
+
     def __init__(self, outcomes: Sequence[Any], several: bool) -> None:
         super().__init__(outcomes, several)
         self.function, self.by_arm, self.scales, self.shares = _slopes, False, ["difference"], False

@@ -32,6 +32,17 @@ class Source(Protocol):
     def numbers(self, column: Any) -> tuple[Hashable, Array]:
         """A column's label and values."""
 
+    def design(self, formula: str) -> tuple[Array, dict[str, Array]]:
+        """An outcome model's outcome, and its regressors by name."""
+
+    @property
+    def contrasts(self) -> dict[str, tuple[int, ...]]:
+        """The comparisons of the arms, by label."""
+
+    @property
+    def dose_moments(self) -> int:
+        """How many powers of a dose were balanced; 0 without one."""
+
 
 class Reading(NamedTuple):
     """What a statistic took from its source."""
@@ -39,7 +50,9 @@ class Reading(NamedTuple):
     columns: tuple[Array, ...]
     labels: list[Hashable]  # of its figures
     several: bool = False  # whether results are Series, even of one figure
-    constants: dict[str, Array] | None = None  # keywords for its function
+    constants: dict[str, Array] | None = (
+        None  # keywords for its function; "derived" is a shortcut made from the columns
+    )
 
 
 @jax.tree_util.register_dataclass
@@ -66,6 +79,8 @@ class Measure:
         default=False, metadata=_STATIC
     )  # whether its parts are; None if its columns are 0/1
 
+    picked: int | None = field(default=None, metadata=_STATIC)  # one of the m, if not all are wanted
+
     def gives_shares(self) -> Array:
         """For each of its m outcomes, or for all."""
         if self.shares is not None:
@@ -73,7 +88,10 @@ class Measure:
         return jnp.stack([jnp.all((y == 0) | (y == 1)) for y in self.columns])
 
     def with_columns(self, columns: Sequence[Array]) -> "Measure":
-        return replace(self, columns=tuple(columns))
+        constants = self.constants and {
+            name: value for name, value in self.constants.items() if name != "derived"
+        }
+        return replace(self, columns=tuple(columns), constants=constants)
 
     def parts(self, weights: Weights) -> Array:
         shares = weights.shares if self.adjustment is None else self.adjustment(weights)
@@ -84,7 +102,8 @@ class Measure:
 
         def of(shares: Array, *rows: Array) -> Array:
             found = function(shares * self.total, *rows, **keywords)
-            return jnp.array(list(found.values()) if isinstance(found, Mapping) else found, float)
+            found = jnp.array(list(found.values()) if isinstance(found, Mapping) else found, float)
+            return found if self.picked is None else found[self.picked]
 
         rows = shares, self.arms.codes, *self.columns
         if not self.by_arm:
@@ -120,6 +139,8 @@ class Statistic:
     is_mean = False  # whether it is linear in the weights, as sharp bounds and omitted-variable figures need
     scales: Sequence[str] = SCALES  # the first is the default
     skewed, shares = True, cast("bool | None", False)  # as in `Measure`
+    note = ""  # for its summary
+    follow_up: tuple[Any, Any] | None = None  # its columns of times and events, if it has them
 
     def __init__(self, function: Callable[..., Any], *columns: Any, by_arm: bool = False) -> None:
         if not callable(function):
@@ -180,10 +201,15 @@ class Statistic:
             f"The statistic {self.name} is not finite: it gives {np.squeeze(parts)}. Guard it against 0 / 0."
         )
 
+    def risk_ratio(self, ratio: float, measure: Measure, parts: Array, shares: Vector) -> float:
+        """The risk ratio that a figure on a ratio scale stands for in an E-value."""
+        # VanderWeele's approximation, for a common outcome.
+        return ratio**0.5 if measure.scale == "odds_ratio" and parts.max() > 0.15 else ratio
+
     def bind(
         self, source: Source, contrasts: Contrasts, scale: str | None, total: float
     ) -> tuple[Measure, Reading]:
-        if not self.by_arm and len(contrasts[0]) > 1 and scale not in (None, "difference"):
+        if not self.by_arm and len(contrasts[0]) > 1 and scale not in (None, self.scales[0]):
             raise DataError(
                 f"scale= compares the arms, and {self.name} is one figure of them all. Leave it out."
             )

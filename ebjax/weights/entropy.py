@@ -1,6 +1,6 @@
 """Entropy balancing: of arms to a target population, of a sample to given figures, or across a dose."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import jax.numpy as jnp
 from jax import Array
@@ -22,6 +22,10 @@ class Entropy(Weigher):
     """Balance every arm but the focal one to the target population's means."""
 
     solver: str = "newton"
+    focal_too: bool = field(default=False, kw_only=True)  # as when some of its outcomes are missing
+
+    def reweights(self, arm: int) -> bool:
+        return self.focal_too or arm != self.focal
 
     @property
     def has_targets(self) -> bool:
@@ -34,9 +38,9 @@ class Entropy(Weigher):
     def problems(self, data: Data) -> dict[int, Problem]:
         return {
             arm: Problem(
-                data.arms.blocks[arm], targets, base, data.origin, data.considered, data.tolerance, cap
+                data.arms.blocks[arm], targets, base, data.origin, data.considered, data.tolerance, *bounds
             )
-            for arm, (targets, base, cap) in _constraints(self, data).items()
+            for arm, (targets, base, *bounds) in _constraints(self, data).items()
         }
 
     def fit(self, data: Data, start: Fitted | None = None, thorough: bool = True) -> Fitted:
@@ -48,7 +52,10 @@ class Entropy(Weigher):
         return Fitted(worst(*statuses) if len(roots) > 1 else statuses[0], roots)
 
     def start_for_batches(self, data: Data, fitted: Fitted) -> Fitted:
-        blocks, plain = data.arms.blocks, data.tolerance is None and data.max_weight is None
+        blocks, plain = (
+            data.arms.blocks,
+            data.tolerance is None and not data.bounded and data.arms.blocks[0].quasi_newton,
+        )
         if not plain or self.solver != "newton" or sum(block.dense.size for block in blocks) > _MOST_COPIED:
             return fitted
         return fitted._replace(
@@ -78,40 +85,62 @@ def _with_focal(balanced: dict[int, Array], data: Data) -> Array:
 
 
 @Program
-def _constraints(weigher: Entropy, data: Data) -> dict[int, tuple[Array, Array, Array | None]]:
-    """The targets, base weights and caps of each arm to balance."""
+def _constraints(weigher: Entropy, data: Data) -> dict[int, tuple[Array, ...]]:
+    """The targets, base weights, and any caps and floors, of each arm to balance."""
     split, targets = data.arms.split, weigher.targets(data.arms, data.mass)
     targets += 0.0 if data.shift is None else data.shift
-    bases = split(data.mass if data.base is None else data.mass * data.base)
-    caps: list[Array | None] = [None] * len(bases)
-    if data.max_weight is not None:
-        counts = split((data.sampling > 0) * (1.0 if data.row_weights is None else data.row_weights))
-        even = jnp.concatenate(list(map(normalised, counts))) * (
-            1.0 if data.cap_factors is None else data.cap_factors
-        )
-        caps = [*split(data.max_weight * even)]
-    return {arm: (targets, bases[arm], caps[arm]) for arm in range(len(bases)) if weigher.reweights(arm)}
+    vectors = map(split, [data.mass if data.base is None else data.mass * data.base, *_bounds(data)])
+    return {
+        arm: (targets, *own) for arm, own in enumerate(zip(*vectors, strict=True)) if weigher.reweights(arm)
+    }
+
+
+def _bounds(data: Data) -> list[Array]:
+    def shares(mass: Array) -> Array:
+        return jnp.concatenate(list(map(normalised, data.arms.split(mass))))
+
+    if not data.bounded:
+        return []
+    even = shares((data.sampling > 0) * (1.0 if data.row_weights is None else data.row_weights))
+    even *= 1.0 if data.cap_factors is None else data.cap_factors
+    cap, floor = (
+        1 + even if data.max_weight is None else data.max_weight * even,
+        even * (0.0 if data.min_weight is None else data.min_weight),
+    )
+    if data.ratio_bounds is not None:
+        low, high = data.ratio_bounds[:, None] * shares(data.mass)
+        return [jnp.minimum(cap, high), jnp.maximum(floor, low)]
+    return [cap] if data.min_weight is None else [cap, floor]
 
 
 @dataclass(frozen=True)
 class Calibrate(Entropy):
-    """One sample, balanced to constants, which are the data's `shift`."""
+    """One sample, balanced to given figures."""
+
+    known_size: bool = False  # whether the population's size is given too, as the sum of the sampling weights
 
     def targets(self, terms: ByArm, population: Array) -> Array:
-        return jnp.zeros(())
+        assert terms.targets is not None
+        return terms.targets
+
+    def population(self, data: Data) -> Array:
+        return normalised(data.mass) * jnp.sum(data.sampling) if self.known_size else data.mass
 
 
 @dataclass(frozen=True)
 class Dose(Entropy):
-    """One sample, whose terms are the dose, the covariates, and the dose times each covariate.
+    """One sample, whose terms are the dose's powers, the covariates, and each power times each covariate.
 
-    The means of dose and covariates are kept, and their covariances become zero.
+    The means of powers and covariates are kept, and their covariances become zero.
     """
 
     covariates: int = 0
+    powers: int = 1
 
     def targets(self, terms: ByArm, population: Array) -> Array:
-        (block,), shares, p = terms.blocks, normalised(population), self.covariates
+        (block,), shares, first = terms.blocks, normalised(population), self.powers + self.covariates
         means = block.sums(shares)
-        covariances = block.sums(shares * (block.dense[0] - means[0]))
-        return means.at[1 + p : 1 + 2 * p].add(-covariances[1 : 1 + p])
+        covariances = [
+            block.sums(shares * (block.dense[j] - means[j]))[self.powers : first] for j in range(self.powers)
+        ]
+        return means.at[first : first + self.powers * self.covariates].add(-jnp.concatenate(covariances))

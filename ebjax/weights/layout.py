@@ -5,6 +5,7 @@ Padding repeats a real row of the same block, so it is as finite as the data, an
 """
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
@@ -16,6 +17,7 @@ from jax import Array, lax
 
 from ebjax.runtime.machine import Vector, aligned_empty, padded_rows, padded_terms, threaded
 from ebjax.runtime.programs import Tree, default_device, resident
+from ebjax.solver.levels import CodedTerms
 from ebjax.solver.terms import Terms, check_size
 
 T = TypeVar("T")
@@ -25,6 +27,7 @@ class ByArm(NamedTuple):
     """The terms of one group, in a block for each arm."""
 
     blocks: tuple[Terms, ...]
+    targets: Array | None = None  # (k,), if they are given figures
 
     @property
     def edges(self) -> tuple[int, ...]:
@@ -165,29 +168,59 @@ class Layout(NamedTuple):
             [[Terms(jnp.moveaxis(_take(matrix, rows), 0, -2)) for rows in b] for b in self.blocks]
         )
 
-    def write(self, columns: Sequence[Callable[[], Vector]], probes: Vector) -> Written:
-        """The same from the host, one column at a time, and their origin: the median over a few `probes`.
+    def write(
+        self,
+        columns: Sequence[Callable[[], Vector]],
+        categoricals: Sequence[tuple[Vector, int]],
+        probes: Vector,
+    ) -> Written:
+        """The same from the host: dense columns, then categoricals as codes with their numbers of terms.
 
-        An origin that is one of the values keeps whole numbers, and ties with the target, exact.
+        A column's origin is its median over a few `probes`. Being one of its values, that keeps whole
+        numbers, and ties with the target, exact.
         """
-        check_size(len(self.rows), len(columns))
-        origin = np.zeros(padded_terms(len(columns)))
-        buffers = [
-            [aligned_empty(*rows.shape[:-1], len(origin), rows.shape[-1]) for rows in b] for b in self.blocks
-        ]
-        pairs = [pair for both in zip(self.blocks, buffers, strict=True) for pair in zip(*both, strict=True)]
+        check_size(len(self.rows), len(columns), [count for _, count in categoricals])
+        width = padded_terms(len(columns)) if columns else 0
+        sizes = [max(count, codes.max().item() + 1) for codes, count in categoricals]
+        sizes[-1:] = [padded_rows(size) if size > 512 else padded_terms(size) for size in sizes[-1:]]
+        origin, blocks = np.zeros(width + sum(sizes)), [rows for bucket in self.blocks for rows in bucket]
+        buffers = [aligned_empty(*rows.shape[:-1], width, rows.shape[-1]) for rows in blocks]
 
         def write(j: int) -> None:
             values = columns[j]()
             origin[j] = sorted(values[probes].tolist())[len(probes) // 2]
-            for rows, buffer in pairs:
+            for rows, buffer in zip(blocks, buffers, strict=True):
                 np.subtract(values.take(rows, mode="clip"), origin[j], out=buffer[..., j, :], dtype=float)
 
         threaded(write, range(len(columns)), len(columns) * len(self.rows))
-        for _, buffer in pairs:
-            buffer[..., len(columns) :, :] = 0.0
-        terms = self._nested([[Terms(buffer) for buffer in bucket] for bucket in buffers])  # type: ignore[arg-type]
-        return Written(resident(terms), origin, np.arange(len(columns)))
+        codes = [codes for codes, _ in categoricals]
+        if len(codes) > 1 and 4 * math.prod(sizes) <= max(rows.shape[-1] for rows in blocks):
+            codes = [np.ravel_multi_index(codes, sizes)]
+
+        def block(rows: Vector, dense: Vector) -> Terms:
+            dense[..., len(columns) :, :] = 0.0
+            own = tuple(
+                np.take(
+                    one.astype(np.int32), rows, out=aligned_empty(*rows.shape, dtype=np.int32), mode="clip"
+                )
+                for one in codes
+            )
+            return CodedTerms(dense, own, tuple(sizes)) if codes else Terms(dense)
+
+        made = map(block, blocks, buffers)
+        terms = self._nested([[next(made) for _ in bucket] for bucket in self.blocks])
+        runs = zip(itertools.accumulate(sizes, initial=width), categoricals, strict=False)
+        places = [np.arange(len(columns)), *(first + np.arange(count) for first, (_, count) in runs)]
+        return Written(resident(terms), origin, np.concatenate(places))
+
+    def given(self, terms: ByArm | ByGroup, targets: Vector) -> ByArm | ByGroup:
+        """With these targets (groups, k), less the origin."""
+        if isinstance(terms, ByArm):
+            return terms._replace(targets=targets[0])
+        stacked = np.split(targets[self.groups], np.cumsum([len(bucket[0]) for bucket in self.blocks]))
+        return ByGroup(
+            tuple(one._replace(targets=own) for one, own in zip(terms.buckets, stacked, strict=False))
+        )
 
     def _nested(self, buckets: list[list[Terms]]) -> ByArm | ByGroup:
         by_arm = tuple(ByArm(tuple(bucket)) for bucket in buckets)

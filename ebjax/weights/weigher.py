@@ -32,10 +32,14 @@ class Data(NamedTuple):
     scores: Array | None = None  # (N,), known propensity scores, or cell numbers
     emphasis: Array | None = None  # (N,), Hirano, Imbens and Ritter's g(X)
     features: Terms | None = None  # of all N rows: what to match on, if not the terms
-    cap_factors: Array | None = None  # (N,), on `max_weight`: the arm's mean weight over the group's
+    cap_factors: Array | None = (
+        None  # (N,), on `max_weight` and `min_weight`: the arm's mean weight over the group's
+    )
     shift: Array | None = None  # (k,), added to the targets
     tolerance: Array | None = None  # (k,), in the terms' units
     max_weight: Array | None = None  # (), as a multiple of the arm's mean weight
+    min_weight: Array | None = None
+    ratio_bounds: Array | None = None  # (2,), on a row's share over its sampling share
 
     @property
     def mass(self) -> Array:
@@ -46,6 +50,10 @@ class Data(NamedTuple):
         """The terms, for a weigher that sees one group at a time."""
         assert isinstance(self.terms, ByArm)
         return self.terms
+
+    @property
+    def bounded(self) -> bool:
+        return not (self.max_weight is None and self.min_weight is None and self.ratio_bounds is None)
 
     def rows(self) -> dict[str, Tree]:
         return {name: getattr(self, name) for name in _ROW_FIELDS}
@@ -159,6 +167,9 @@ class Within(Weigher):
     @property
     def reads_terms(self) -> bool:
         return self.inner.reads_terms
+
+    def reweights(self, arm: int) -> bool:
+        return self.inner.reweights(arm)
 
     def fit(self, data: Data, start: Fitted | None = None, thorough: bool = True) -> Fitted:
         return _fit_groups(self.inner, data, start, thorough)

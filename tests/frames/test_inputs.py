@@ -138,9 +138,9 @@ def test_honest_heavy_tails_fit(seed):
 
 def test_a_matrix_beyond_memory_is_refused_before_allocating():
     rows = np.arange(2_000_000)
-    data = pd.DataFrame({"d": rows % 2, "g": rows % 4999})
+    data = pd.DataFrame({"d": rows % 2, "g": rows % 999, "x": rows % 7})
     with pytest.raises(ebjax.DataError, match="GiB of memory"), pytest.MonkeyPatch.context() as patch:
         patch.setattr(
             "psutil.virtual_memory", lambda: type("Memory", (), {"available": 2**33, "total": 2**34})
         )
-        ebjax.balance(data, "d ~ C(g)")
+        ebjax.balance(data, "d ~ C(g):x")

@@ -1,0 +1,80 @@
+"""A table of rows as the target population, for transporting a result to it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ebjax.errors import DataError
+from ebjax.frames.arms import one_arm
+from ebjax.frames.columns import Categories, Variable, as_frame
+from ebjax.frames.covariates import Encoding, read_columns
+from ebjax.frames.formula import parse
+from ebjax.frames.prepare import Prepared, formula_terms
+from ebjax.frames.rows import select_rows
+from ebjax.inference.sampling import TargetRows
+from ebjax.weights.layout import lay_out
+
+
+def prepare_transport(
+    data: Any, population: Any, formula: str, population_weights: Any, missing: str, **options: Any
+) -> Prepared:
+    if options["by"] is not None or missing == "indicator":
+        raise DataError(
+            'A table as the target takes no by= or missing="indicator". Put interactions in the formula, or impute.'
+        )
+    frame, table = as_frame(data), as_frame(population)
+    parsed = parse(f"_ ~ {formula.rpartition('~')[2]}", frame[frame.columns.intersection(table.columns)])
+    rows = select_rows(frame, read_columns(frame, parsed.factors), None, missing, **options)
+    try:
+        theirs = select_rows(
+            table,
+            read_columns(table, parsed.factors),
+            None,
+            missing,
+            options["outliers"],
+            sampling_weights=population_weights,
+        )
+    except DataError as error:
+        raise DataError(f"In the target population: {error}") from None
+    for name, values in rows.covariates.items():
+        if isinstance(values, Categories) != isinstance(theirs.covariates[name], Categories):
+            raise DataError(
+                f"{name!r} has numbers in one table and categories in the other. Code it alike in both."
+            )
+
+    # Read as one table, so that a level or a spline means the same in both.
+    stacked = {
+        name: pd.concat([part.series(name, "covariate") for part in (rows, theirs)], ignore_index=True)
+        for name in parsed.covariates
+    }
+    encoding, size = Encoding(parsed.factors), len(rows)
+    variables, terms = formula_terms(
+        parsed, encoding, read_columns(pd.DataFrame(stacked), parsed.factors), [], size + len(theirs)
+    )
+    own, other = (
+        {name: _part(values, part) for name, values in variables.items()}
+        for part in (slice(size), slice(size, None))
+    )
+    rows = replace(rows, notes=(*rows.notes, *(f"In the target population: {note}" for note in theirs.notes)))
+    prepared = Prepared(
+        rows, one_arm("", size), "calibration", encoding, own, terms, len(terms), formula=formula
+    )
+
+    layout, mass = (
+        lay_out(np.zeros(len(theirs), int), 1),
+        theirs.roles.get("sampling_weights", np.ones(len(theirs))),
+    )
+    regressors = replace(
+        prepared.regressors, variables=other, layout=layout, rows_to_plan_for=len(prepared.layout.rows)
+    )
+    shares = mass / mass.sum()
+    target = TargetRows(regressors.written.terms.blocks[0], layout.gather(shares) * layout.real)
+    return replace(prepared, targets=regressors.means(shares)[None], target_rows=target)
+
+
+def _part(variable: Variable, rows: slice) -> Variable:
+    return (
+        variable._replace(codes=variable.codes[rows]) if isinstance(variable, Categories) else variable[rows]
+    )

@@ -1,0 +1,182 @@
+"""Weighted outcome models: generalised linear coefficients, and a dose-response curve."""
+
+from collections.abc import Callable, Hashable, Sequence
+from numbers import Real
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ebjax.errors import DataError, check_choice, listing
+from ebjax.runtime.machine import Vector
+from ebjax.runtime.programs import constant
+from ebjax.solver.implicit import Objective, minimum_of
+from ebjax.solver.terms import Terms
+from ebjax.statistics.statistic import Measure, Reading, Source, Statistic
+
+_Rows = tuple[Array, Array, Array]  # shares, the outcome, and the regressors (p, N)
+
+
+def _squares(params: Array, rows: _Rows) -> Array:
+    return rows[0] @ (rows[1] - params @ rows[2]) ** 2 / 2
+
+
+def _logistic_loss(params: Array, rows: _Rows) -> Array:
+    scores = params @ rows[2]
+    return rows[0] @ (jnp.logaddexp(scores, 0.0) - rows[1] * scores)
+
+
+def _poisson_loss(params: Array, rows: _Rows) -> Array:
+    scores = jnp.where(rows[0] > 0, params @ rows[2], 0.0)
+    return rows[0] @ (jnp.exp(scores) - rows[1] * scores)
+
+
+def _coefficients(loss: Objective, weights: Array, y: Array, columns: Sequence[Array]) -> Array:
+    """The intercept first. They are found on whitened regressors, so that units and offsets cost nothing."""
+    shares, x = weights / jnp.sum(weights), jnp.stack(columns)
+    means, gram = constant(Terms(x).moments(constant(shares)))
+    whitening = gram.factorised().matrix
+    rows = shares, y, jnp.vstack([jnp.ones_like(y), whitening @ (x - means[:, None])])
+    found = minimum_of(loss, rows, jnp.zeros(len(x) + 1))
+    slopes = found[1:] @ whitening
+    return jnp.append(found[0] - slopes @ means, slopes)
+
+
+def _gaussian(weights: Array, _arm: Array, y: Array, *columns: Array) -> Array:
+    mean = constant(jnp.average(y, weights=weights))
+    unit = constant(jnp.sqrt(jnp.average((y - mean) ** 2, weights=weights))) + 1e-300
+    return (unit * _coefficients(_squares, weights, (y - mean) / unit, columns)).at[0].add(mean)
+
+
+def _binomial(weights: Array, _arm: Array, y: Array, *columns: Array) -> Array:
+    return _coefficients(_logistic_loss, weights, y, columns)
+
+
+def _poisson(weights: Array, _arm: Array, y: Array, *columns: Array) -> Array:
+    mean = constant(jnp.average(y, weights=weights))
+    return _coefficients(_poisson_loss, weights, y / mean, columns).at[0].add(jnp.log(mean))
+
+
+_FAMILIES = {
+    "gaussian": (_gaussian, -np.inf, np.inf),
+    "binomial": (_binomial, 0, 1),
+    "poisson": (_poisson, 0, np.inf),
+}
+
+
+class Regression(Statistic):
+    scales, skewed = ("difference",), False
+
+    def __init__(self, formula: str, family: str) -> None:
+        check_choice("family", family, _FAMILIES)
+        super().__init__(_FAMILIES[family][0])
+        self.formula, self.family = formula, family
+        self.note = {
+            "binomial": "Coefficients are log odds ratios.",
+            "poisson": "Coefficients are log rate ratios.",
+        }.get(family, "")
+
+    @property
+    def name(self) -> str:
+        return "a regression"
+
+    def title(self, labels: str, treatment: str) -> str:
+        return f"{self.family.capitalize()} regression {self.formula}"
+
+    def read(self, source: Source) -> Reading:
+        y, regressors = source.design(self.formula)
+        return Reading((y, *regressors.values()), ["Intercept", *regressors], True)
+
+    def check(
+        self, measure: Measure, reading: Reading, shares: Vector, describe: Callable[[int], str]
+    ) -> None:
+        (y, *columns), (_, low, high) = (
+            (np.asarray(one)[shares > 0] for one in reading.columns),
+            _FAMILIES[self.family],
+        )
+        if y.min() < low or y.max() > high:
+            raise DataError(
+                f"A {self.family} outcome is from {low} to {high}, but this one spans {y.min():g} to {y.max():g}."
+            )
+        shares = shares[shares > 0] / shares.sum()
+        centred = np.transpose([(x - x[0] - shares @ (x - x[0])) * np.sqrt(shares) for x in columns])
+        left = np.pad(np.abs(np.diag(np.linalg.qr(centred, "r"))), (0, max(len(columns) - len(y), 0)))
+        if (implied := left <= 1e-6 * np.linalg.norm(centred, axis=0)).any():
+            raise DataError(
+                f"In {self.formula!r}, {reading.labels[1 + int(np.argmax(implied))]!r} is constant, or a sum of "
+                "earlier terms, among the rows with weight. The terms are collinear: leave one out."
+            )
+
+    def undefined(self, measure: Measure, reading: Reading, parts: Array) -> str:
+        (y, *columns), ends = map(np.asarray, reading.columns), _FAMILIES[self.family][1:]
+        sides = (
+            (label, y[rows])
+            for label, x in zip(reading.labels[1:], columns, strict=True)
+            for rows in (x > x.min(), x < x.max())
+        )
+        blamed = dict.fromkeys(label for label, part in sides if any((part == end).all() for end in ends))
+        return (
+            f"In {self.formula!r} there is separation: {listing(blamed) or 'a sum of the terms'} predicts some "
+            "outcomes perfectly, so a coefficient is infinite. Drop the term, or merge its levels."
+        )
+
+
+def _dose_response(weights: Array, dose: Array, y: Array, *, at: Array, powers: Array) -> Array:
+    centre = constant(jnp.average(dose, weights=weights))
+    coefficients = _gaussian(
+        weights, dose, y, *((dose - centre) ** power for power in range(1, len(powers) + 1))
+    )
+    return jnp.polyval(coefficients[::-1], at - centre)
+
+
+class DoseResponse(Statistic):
+    scales, skewed = ("difference",), False
+    note = "The curve is a polynomial in the powers of the dose that were balanced: see dose_moments."
+
+    def __init__(self, outcome: Any, at: Any) -> None:
+        super().__init__(_dose_response, outcome)
+        self.several, self.at = np.ndim(at) > 0, np.atleast_1d(at).tolist()
+        if not self.at or not all(isinstance(dose, Real) and np.isfinite(dose) for dose in self.at):
+            raise DataError(f"at is a dose or a list of them, not {at!r}.")
+
+    @property
+    def name(self) -> str:
+        return "a dose-response curve"
+
+    def title(self, labels: str, treatment: str) -> str:
+        return f"Mean of {self.columns[0] if isinstance(self.columns[0], str) else 'the outcome'} at each {treatment}"
+
+    def read(self, source: Source) -> Reading:
+        if not source.dose_moments:
+            raise DataError('A dose-response curve needs a fit with estimand="dose".')
+        constants = {"at": np.array(self.at, float), "powers": np.arange(source.dose_moments)}
+        labels: list[Hashable] = list(self.at)
+        return Reading((source.numbers(self.columns[0])[1],), labels, self.several, constants)
+
+    def check(
+        self, measure: Measure, reading: Reading, shares: Vector, describe: Callable[[int], str]
+    ) -> None:
+        doses = measure.arms.codes[shares > 0]
+        if beyond := [dose for dose in self.at if not doses.min() <= dose <= doses.max()]:
+            raise DataError(
+                f"The dose {listing(beyond)} is outside those seen, which span {doses.min():g} to {doses.max():g}."
+            )
+
+    def undefined(self, measure: Measure, reading: Reading, parts: Array) -> str:
+        return "The dose has too few distinct values for a curve of this degree. Lower dose_moments."
+
+
+def regression(formula: str, family: str = "gaussian") -> Statistic:
+    """The coefficients of a weighted outcome model. A categorical's first level is its reference.
+
+    Args:
+        formula: As in "y ~ treat * sex". There is always an intercept.
+        family: "gaussian", "binomial" (logit link) or "poisson" (log link).
+    """
+    return Regression(formula, family)
+
+
+def dose_response(outcome: Any, at: float | Sequence[float]) -> Statistic:
+    """The mean outcome at these doses, from a weighted polynomial of the fit's `dose_moments` degree."""
+    return DoseResponse(outcome, at)
