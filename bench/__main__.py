@@ -8,8 +8,18 @@ import os
 os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.pop("OPENBLAS_L2_SIZE", None)
 
-DEFAULT = ["fits", "bootstrap", "studies", "sensitivity", "options", "startup", "memory"]
-ON_REQUEST = ["interfaces", "reliability", "coverage", "hainmueller"]
+DEFAULT = [
+    "fits",
+    "bootstrap",
+    "studies",
+    "sensitivity",
+    "options",
+    "levels",
+    "survival",
+    "startup",
+    "memory",
+]
+ON_REQUEST = ["interfaces", "reliability", "coverage", "hainmueller", "gpu"]
 
 parser = argparse.ArgumentParser("python -m bench", description=__doc__)
 parser.add_argument("names", nargs="*", help=", ".join(DEFAULT + ON_REQUEST))

@@ -188,6 +188,41 @@ def subgroups(rng):
     return partial(ebjax.balance(data, "d ~ a + b + c", by="g").effect, "y"), 0.0
 
 
+def stratified(per_stratum, bootstrap=False):
+    """Twelve strata of unlike means, in which clusters of ten are drawn."""
+    clusters = np.repeat(np.arange(12 * per_stratum), 10)
+    design = {"cluster": clusters, "strata": clusters // per_stratum}
+
+    def effect(rng):
+        data = frame(rng, len(clusters), 0.0)
+        noise = rng.standard_normal(clusters.max() + 1)[clusters] / 2 + rng.standard_normal(len(clusters))
+        cal = ebjax.calibrate(data.assign(y=data.a + (design["strata"] - 5.5) / 2 + noise), {"a": 0.2})
+        return partial(cal.bootstrap, "y", 500, **design) if bootstrap else partial(
+            cal.mean, "y", **design
+        ), 0.2
+
+    return effect
+
+
+def transported(rng):
+    data = frame(rng, 300, 0.0)
+    cal = ebjax.calibrate(
+        data.assign(y=2 * data.a + rng.standard_normal(300)), frame(rng, 100, 0.0) + 0.3, formula="~ a"
+    )
+    return partial(cal.mean, "y"), 0.6
+
+
+def time_to_event(statistic, truth):
+    def effect(rng):
+        arm = np.arange(400) < 100
+        data = frame(rng, 400, 0.5 * arm).assign(d=arm)
+        time, end = rng.exponential(np.exp(-signal(data.a, data.b, data.c) / 2)), rng.uniform(0.2, 1.5, 400)
+        fit = ebjax.balance(data.assign(t=np.minimum(time, end), e=time < end), "d ~ a + b + c")
+        return partial(fit.effect, statistic), truth
+
+    return effect
+
+
 def bootstrapped(risk=None):
     level = None if risk is None else intercept(risk, 0.3)
 
@@ -210,6 +245,13 @@ FRAMES = {
     "unanchored risk difference, 150 rows": partial(calibrated, 0.15, "unanchored"),
     "a dose, 300 rows": lambda: dose,
     "by=, 4 groups of 50 + 100": lambda: subgroups,
+    "12 strata of 2 clusters": partial(stratified, 2),
+    "12 strata of 5 clusters": partial(stratified, 5),
+    "a table of 100 rows as the target": lambda: transported,
+    "hazard ratio, 100 + 300": partial(time_to_event, ebjax.statistics.hazard_ratio("t", "e"), 1.0),
+    "survival, 100 + 300": partial(time_to_event, ebjax.statistics.survival("t", "e", 0.6), 0.0),
+    "RMST, 100 + 300": partial(time_to_event, ebjax.statistics.rmst("t", "e", 0.6), 0.0),
+    "bootstrap, 12 strata of 2 clusters": partial(stratified, 2, True),
     "bootstrap, 165 + 165, poor overlap": bootstrapped,
     "bootstrap, risk 5%, 30 + 300": partial(bootstrapped, 0.05),
 }

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import ebjax
-from bench.workloads import WORKLOADS, as_frame, seconds, show
+from bench.workloads import WORKLOADS, as_frame, firms, seconds, show
 
 
 def resident(field):
@@ -24,6 +24,11 @@ def fit(rows):
     return lambda: ebjax.balance(data, formula).effect("y")
 
 
+def levels(count):
+    data, plain, coded = firms(10**6, count or 1)
+    return lambda: ebjax.balance(data, coded if count else plain).effect("y")
+
+
 def bootstrap(replicates):
     fitted = ebjax.balance(*as_frame(*WORKLOADS["NSW+CPS 8"]()))
     return lambda: fitted.bootstrap("y", replicates)
@@ -34,7 +39,7 @@ def study(replicates):
 
 
 def main():
-    cases = [("fit", 10**6), ("fit", 10**7)] + [
+    cases = [("fit", 10**6), ("fit", 10**7), ("levels", 0), ("levels", 490)] + [
         (job, n) for job in ("bootstrap", "study") for n in (1000, 100_000)
     ]
     rows = []
@@ -43,7 +48,7 @@ def main():
             float, subprocess.check_output([sys.executable, "-m", __name__, job, str(size)]).split()
         )
         relative = {"/ covariates": peak / (size * 20 * 8 / 2**20)} if job == "fit" else {}
-        rows.append({"job": job, "rows or replicates": size, "peak": peak, "warm s": time, **relative})
+        rows.append({"job": job, "size": size, "peak": peak, "warm s": time, **relative})
     show(rows)
 
 

@@ -51,6 +51,20 @@ def as_frame(x, treated, y):
     return data, "d ~ " + " + ".join(names)
 
 
+def firms(rows, levels):
+    """Data with ten numeric terms, and the formula without and with the levels."""
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({f"x{j}": rng.standard_normal(rows) for j in range(10)})
+    plain, codes = "d ~ " + " + ".join(data), rng.integers(levels, size=rows)
+    d = 0.5 * data.x0 + 0.3 * np.sin(codes) + rng.logistic(size=rows) > 1
+    d[: 4 * levels], codes[: 4 * levels] = np.arange(4 * levels) < levels, np.arange(4 * levels) % levels
+    return (
+        data.assign(d=d, y=data.x1 + rng.standard_normal(rows), g=pd.Categorical(codes)),
+        plain,
+        plain + " + g",
+    )
+
+
 def seconds(work):
     start = time.perf_counter()
     work()

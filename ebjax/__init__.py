@@ -20,8 +20,7 @@ from ebjax.simulation.study import Study
 from ebjax.solver.arrays import Solution, maxent, solve
 from ebjax.solver.dual import Status
 from ebjax.statistics.statistic import Statistic
-
-__version__ = "0.2.0"
+from ebjax.version import __version__ as __version__
 
 __all__ = [
     "Bootstrap",

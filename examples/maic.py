@@ -2,15 +2,11 @@
 
 We hold the patients of a trial of A against C. A rival's paper on B against C gives only its baseline
 table and its effects. A works better in younger patients, and the rival's were older, so our own trial
-flatters A. The patients here are simulated. Needs `pip install lifelines`.
+flatters A. The patients here are simulated.
 """
-
-import warnings
 
 import numpy as np
 import pandas as pd
-from lifelines import CoxPHFitter
-from lifelines.exceptions import StatisticalWarning
 
 import ebjax
 
@@ -30,17 +26,5 @@ print(cal, end="\n\n")
 # The paper's odds ratio of B against C, and the standard error of its log.
 print(cal.effect("response", treatment="on_a", scale="odds_ratio", versus=(1.6, 0.18)), end="\n\n")
 
-
-def log_hazard_ratio(weights):
-    weighted = trial[["months", "died", "on_a"]].assign(weight=weights)
-    model = CoxPHFitter().fit(weighted, "months", "died", weights_col="weight")
-    return model.params_["on_a"]
-
-
-# The Cox model's own standard error takes the weights as known. The spread over refitted weights does not.
-replicates = cal.replicate_weights(100).dropna(axis="columns")
-with warnings.catch_warnings(action="ignore", category=StatisticalWarning):  # about that unused error
-    ours, spread = log_hazard_ratio(cal.weights), replicates.apply(log_hazard_ratio).std()
-theirs, their_se = np.log(0.75), 0.11
-ratio, low, high = np.exp(ours - theirs + np.array([0, -1.96, 1.96]) * np.hypot(spread, their_se))
-print(f"Hazard ratio of A against B: {ratio:.2f} (95% interval {low:.2f} to {high:.2f})")
+# Likewise its hazard ratio.
+print(cal.effect(ebjax.statistics.hazard_ratio("months", "died"), treatment="on_a", versus=(0.75, 0.11)))

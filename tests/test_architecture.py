@@ -5,6 +5,7 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "ebjax"
 ROOMS = [
+    "version",
     "errors",
     "files",
     "datasets",

@@ -16,9 +16,11 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PRINTS = {
     "estimated_score": r"cuts the MSE by [5-8]\d%",
+    "firms": r"estimate is 1\.[3-9](?s:.*)growth +(0\.9|1\.0)",
+    "survey": r"120 clusters in 12 strata(?s:.*)would be [2-4]\.\d times",
     "lalonde": r"1,794 dollars(?s:.*)1,270\.735",
     "learn_features": r"step 40: alignment (0\.99|1\.00)\d, estimate (0\.9|1\.0)",
-    "maic": r"against the comparator(?s:.*)Hazard ratio of A against B: \d\.\d\d",
+    "maic": r"against the comparator(?s:.*)Hazard ratio of on_a, against the comparator",
     "measurement_error": r"would be about 3\.\d",
     "panel": r"permanent level(?s:.*)y7 +1",
     "quit_smoking": r"3\.341 +0\.486",
@@ -39,7 +41,6 @@ def scratch_folder(tmp_path, monkeypatch):
     plt.close("all")
 
 
-@pytest.mark.filterwarnings("ignore:::lifelines", "ignore:::autograd")
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
 def test_examples(path, capsys):
     runpy.run_path(str(path))

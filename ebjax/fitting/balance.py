@@ -201,7 +201,7 @@ def solve_constrained(
         changes["cap_factors"] = prepared.cap_factors()
         notes += [note for _, note in bounds.values()]
     weighting = Weighting.run(prepared, weigher, prepared.data()._replace(**changes), total)
-    if prepared.rows.outliers == "raise":
+    if prepared.rows.outliers == "raise" and prepared.regressors.numeric:
         leverages = (
             prepared.layout.scatter(weighting.leverages, len(prepared.rows)) if weighting.converged else None
         )

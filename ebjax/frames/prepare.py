@@ -187,7 +187,8 @@ def prepare(
         groups = rows.roles["by"]
         idle = np.bincount(groups.codes[arms.codes == arms.focal], minlength=len(groups.levels)) == 0
         if idle.any() and np.bincount(arms.codes[~idle[groups.codes]], minlength=len(arms.levels)).all():
-            note = f"The by= level {listing(itertools.compress(groups.levels, idle))} has no {arms.describe(arms.focal)}"
+            levels = listing(itertools.compress(groups.levels, idle))
+            note = f"The by= level {levels} has no {arms.describe(arms.focal)}"
             rows = rows.without(idle[groups.codes], f"{note}, so its rows get weight 0.")
             arms = read_arms(name, rows.roles["treatment"], estimand, treated)
     encoding = Encoding(formula.factors, formula.treatment)

@@ -8,7 +8,6 @@ from typing import Any
 
 import pandas as pd
 
-import ebjax
 from ebjax.errors import DataError
 from ebjax.files import atomically
 from ebjax.report.axes import list_height
@@ -19,6 +18,7 @@ from ebjax.results.bootstrap import Bootstrap
 from ebjax.results.effect import Effect
 from ebjax.results.sample import WeightedSample
 from ebjax.results.sensitivity import Sensitivity
+from ebjax.version import __version__
 
 Contents = list[Summary | Picture]
 _MOST_ROWS = 200
@@ -56,7 +56,7 @@ def write_report(
         "Formula": prepared.formula,
         **{role.replace("_", " ").capitalize(): str(name) for role, name in prepared.rows.named.items()},
         "Rows used": f"{len(prepared.rows):,} of {len(prepared.rows.data):,}",
-        "Software": f"ebjax {ebjax.__version__}",
+        "Software": f"ebjax {__version__}",
     }
     contents: Contents = [
         Summary("Specification", [f"{name}: {fact}" for name, fact in facts.items() if fact])

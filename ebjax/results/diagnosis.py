@@ -66,7 +66,7 @@ def explain(weighting: Weighting, slack: Vector | float = 0.0) -> Error:
         cause = f"{name}={_written(given)} is too {fault} to balance {listing(terms)}."
         remedies.insert(0, f"pass {name}={_written(value)}, the {best} that works")
     if weighting.data.bounded and not limits and weighting.refit(**dict.fromkeys(_LIMITS)).converged:
-        remedies.insert(0, "widen all the limits on the weights")
+        remedies.insert(0, "drop the limits on the weights")
 
     outside = outside_support(prepared) if len(prepared.arms.levels) > 1 else np.zeros(0, bool)
     rows = prepared.rows.labels(np.flatnonzero(outside)).tolist()
@@ -107,7 +107,9 @@ def _wider_limits(weighting: Weighting) -> dict[str, Any]:
     def nearest(name: str) -> Any:
         limit, lowest = searches[name]
         step = _smallest(
-            lambda step: weighting.refit(**{name: np.float64(limit(step))}).converged, float(lowest), 1e9
+            lambda step: weighting.refit(**{name: np.float64(limit(step))}).converged,
+            float(lowest),
+            1e9 if name == "max_weight" else 1e3,
         )
         return step and limit(step)
 

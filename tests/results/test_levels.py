@@ -49,7 +49,9 @@ def test_codes_equal_columns(monkeypatch, formula, options):
         found = []
         for seed in range(4):
             data = firms(seed)
-            data.loc[data.industry == seed, "d"] &= "estimand" in options  # a level that the target lacks
+            data.loc[data.industry == seed, "d"] &= bool(
+                options.keys() & {"estimand", "min_weight"}
+            )  # the target lacks it
             fit = ebjax.balance(data, formula, **options)
             kinds.add(isinstance(fit._weighting.data.terms.blocks[0], CodedTerms))
             found += [fit.weights, fit.effect("y").ci, fit.predict(data[:50]), fit.balance_table()]

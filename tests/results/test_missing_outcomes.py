@@ -1,6 +1,7 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from scipy import stats
 
 import ebjax
 from ebjax import DataError
@@ -58,8 +59,6 @@ def test_pool_follows_rubins_rules():
     effects = [fit.effect("y", scale="ratio", variance="asymptotic") for fit in fits]
     logs, within = np.log([one.estimate for one in effects]), np.mean([one.se**2 for one in effects])
     between, pooled = 4 / 3 * logs.var(ddof=1), ebjax.pool(effects)
-    from scipy import stats
-
     margin = stats.t.ppf(0.975, 2 * (1 + within / between) ** 2) * np.sqrt(within + between)
     assert np.log(pooled.ci) == pytest.approx([logs.mean() - margin, logs.mean() + margin])
     assert pooled.vcov.iloc[0, 0] == pytest.approx(within + between)

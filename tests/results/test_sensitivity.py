@@ -236,3 +236,22 @@ def test_what_does_not_apply_says_why():
     assert "do not cover a dose" in " ".join(summary.split()) and "robustness value" in " ".join(
         summary.split()
     )
+
+
+def test_benchmarks_take_multiples_and_groups(fit):
+    analysis = fit.sensitivity(OUTCOME)
+    table = analysis.benchmark("age", kd=[1, 2, 3])
+    assert table.iloc[0].tolist() == pytest.approx(analysis.benchmarks.loc["age"].tolist())
+    assert table.treatment_r2.tolist() == pytest.approx(table.treatment_r2.iloc[0] * np.arange(1, 4))
+    assert analysis.benchmark(["age", "smokeyrs"]).outcome_r2.iloc[0] > table.outcome_r2.iloc[0]
+    assert analysis.benchmark("age", 1000, 1).isna().all(axis=None)
+    with pytest.raises(ebjax.DataError, match="covariate must be one of"):
+        analysis.benchmark("height")
+
+
+def test_the_robustness_value_for_significance_moves_the_interval_to_zero(fit):
+    analysis = fit.sensitivity(OUTCOME)
+    share = analysis.robustness_value_ci
+    assert 0 < share < analysis.robustness_value
+    assert analysis.bias(share, share) == pytest.approx(analysis.effect.ci[0])
+    assert fit.sensitivity("death").robustness_value_ci == 0

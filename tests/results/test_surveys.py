@@ -33,7 +33,7 @@ def test_a_stratified_mean_matches_the_reference():
 @pytest.mark.parametrize("size", [2, 5])
 def test_replicate_weights_have_the_stratified_variance(kind, size):
     data = survey().assign(psu=np.arange(240) // 2 % size, stratum=np.arange(240) // (2 * size))
-    data["y"] += data.stratum / 2
+    data["y"] += 8 * data.stratum / data.stratum.max()
     calibration, design = ebjax.calibrate(data, {"a": 41}), {"cluster": "psu", "strata": "stratum"}
     se = calibration.mean("y", variance="asymptotic", **design).se
     assert se < calibration.mean("y").se / 1.5

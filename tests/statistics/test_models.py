@@ -1,5 +1,6 @@
 """Regressions against WeightIt 2.0.0's glm_weightit, and dose-response curves."""
 
+import formulaic
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -47,8 +48,6 @@ def test_a_regression_on_the_treatment_is_the_difference_of_means(nhefs):
 
 
 def test_categoricals_are_coded_as_in_r(fit, nhefs):
-    import formulaic
-
     formula = f"{OUTCOME} ~ qsmk + C(exercise) + C(exercise):age"
     y, x = map(np.asarray, formulaic.model_matrix(formula, nhefs))
     roots = np.sqrt(fit.weights.to_numpy())[:, None]

@@ -2,7 +2,9 @@
 
 import itertools
 
+import jax
 import jax.numpy as jnp
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -44,6 +46,24 @@ def test_curves_are_survfits(att, statistic, means, se):
     effect = att.effect(statistic, variance="asymptotic")
     assert effect.means.tolist() == pytest.approx(means, rel=1e-8)
     assert (effect.estimate, effect.se) == pytest.approx((means[1] - means[0], se), rel=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_times_without_ties_agree_with_lifelines(data):
+    from lifelines import CoxPHFitter, KaplanMeierFitter
+
+    data = data.assign(months=data.months * np.random.default_rng(0).uniform(0.5, 1, len(data)))
+    fit = ebjax.balance(data, FORMULA, "ATE")
+    weighted = data[["months", "death", "qsmk"]].assign(w=fit.weights)
+    cox = CoxPHFitter().fit(
+        weighted, "months", "death", weights_col="w", fit_options={"precision": 1e-12, "r_precision": 1e-14}
+    )
+    assert fit.effect(HAZARD).estimate == pytest.approx(cox.hazard_ratios_.iloc[0])
+    controls = weighted[weighted.qsmk == 0]
+    curve = KaplanMeierFitter().fit(controls.months, controls.death, weights=controls.w)
+    assert fit.effect(statistics.survival("months", "death", 80)).means.iloc[0] == pytest.approx(
+        curve.predict(80)
+    )
 
 
 def test_a_list_of_times_and_a_ratio(att):
@@ -108,8 +128,6 @@ def test_bounds_on_a_restricted_mean_are_the_best_corners():
 
 
 def test_a_study_of_a_hazard_ratio():
-    import jax
-
     def draw(key):
         x, u, t = jax.random.normal(key, (3, 300))
         treated, time = 0.5 * x + u > 0.5, -jnp.log(jax.scipy.stats.norm.cdf(t))
@@ -123,8 +141,6 @@ def test_a_study_of_a_hazard_ratio():
 
 
 def test_the_plot_has_the_curves_and_the_numbers_at_risk(att, data):
-    import matplotlib.pyplot as plt
-
     ax = att.plot_survival("months", "death")
     times, curve = ax.lines[1].get_data()
     assert curve[np.searchsorted(times, 100, "right") - 1] == pytest.approx(0.7780373832)
