@@ -121,11 +121,12 @@ def _read_targets(args: Namespace) -> tuple[Any, Uses]:
         raise DataError(f"{args.targets} is not TOML in UTF-8: {error}") from None
     if not targets:
         raise DataError(f"{args.targets} has no targets. Write one a line, as in: age = 50")
-    header = (
-        read_table(args.file, (), args.encoding, args.sheet).columns.column_names
-        if args.by or any(":" in key for key in targets)
-        else ()
-    )
+    header: list[str] = []
+    if wanted := [
+        *(args.by or ()),
+        *(name for key in targets if ":" in key for name in (key, *columns_of(key, ()))),
+    ]:
+        header = read_table(args.file, wanted, args.encoding, args.sheet).columns.column_names
     known = set(map(spelling, header))
     by_level = args.by and not any(
         spelling(name) in known for key in targets for name in columns_of(key, header)
@@ -135,12 +136,7 @@ def _read_targets(args: Namespace) -> tuple[Any, Uses]:
         if by_level
         else list(targets.items())
     )
-    margins = [
-        name
-        for key, given in stated
-        if is_margin(given)
-        for name in columns_of(key, header if header else [key])
-    ]
+    margins = [name for key, given in stated if is_margin(given) for name in columns_of(key, header)]
     return targets, Uses(numbers=[key for key, given in stated if not is_margin(given)], codes=margins)
 
 

@@ -13,13 +13,17 @@ def intervals(table: pd.DataFrame, null: float | None, label: str, across: bool,
     """An estimate with no p-value is balanced by construction, and is drawn hollow."""
     places, fixed = np.arange(len(table)), (table.p_value.isna() & table.se.notna()).to_numpy()
     names = [", ".join(map(str, name)) if isinstance(name, tuple) else name for name in table.index]
-    ax = styled(ax, "", label) if across else styled(ax, label, height=list_height(len(table)))
+    ax = (
+        styled(ax, "", label)
+        if across
+        else styled(ax, label, table.index.name or "", height=list_height(len(table)))
+    )
     (ax.vlines if across else ax.hlines)(places, table.ci_low, table.ci_high, BLUE)
     for rows, face, legend in ((~fixed, BLUE, "_"), (fixed, "white", "balanced")):
         points = places[rows], table.estimate[rows]
         ax.plot(*(points if across else points[::-1]), "o", color=BLUE, markerfacecolor=face, label=legend)
     if fixed.any():
-        ax.legend(frameon=False)
+        ax.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1))
     if null is not None:
         (ax.axhline if across else ax.axvline)(null, color=GREY, linewidth=0.8, zorder=0)
     if across:

@@ -143,7 +143,9 @@ class Effect(Printable):
         question, table = self._question, self.table()
         across = question.reading.several and len(question.contrasts) == 1 and question.statistic.by_arm
         if question.weighting.prepared.groups is not None and question.index is None:
-            table = pd.concat([self._subgroups, table.set_axis(["all"])])
+            table = pd.concat([self._subgroups, table.set_axis(["all"])]).rename_axis(
+                ", ".join(map(str, self._subgroups.index.names))
+            )
         scale = question.measure.scale
         compares = self._compared or (question.arms.compared and len(question.arms.levels) > 1)
         null = float(natural(np.zeros(()), scale)) if compares else None

@@ -184,7 +184,7 @@ class OmittedVariable:
     def _regressors(self) -> Regressors:
         if not (question := self.effect._question).statistic.is_mean:
             raise DataError(
-                f"The omitted-variable figures are of a linear regression, so not of {question.statistic.name}."
+                f"The omitted-variable figures are for means only, and this is {question.statistic.name}."
             )
         return question.regressors_with_adjusters
 

@@ -191,7 +191,11 @@ class WeightedSample(Printable):
         if not weighting.weigher.has_targets or weighting.data.tolerance is not None:
             return []
         dropped = np.all(
-            [~prepared.written.narrow(root.geometry.whitening.kept) for *_, root in weighting.roots()], axis=0
+            [
+                prepared.written.narrow(~root.geometry.whitening.kept & (root.boundary.multipliers == 0))
+                for *_, root in weighting.roots()
+            ],
+            axis=0,
         )
         plain = [term for term, gone in zip(prepared.terms, dropped, strict=False) if gone]
         return [term.name for term in plain if not set(term.covariates) & prepared.encoding.levels.keys()]

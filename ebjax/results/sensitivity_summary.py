@@ -105,5 +105,6 @@ def _rows(analysis: "Sensitivity", level: float) -> Iterator[Any]:
 
 def _targets(analysis: "Sensitivity") -> Iterator[Any]:
     table = pd.concat([analysis.targets, analysis.targets_per_sd], axis=1).dropna()
-    yield "The change in the estimate as each target rises, largest first."
+    logged = "log of the " * (analysis._question.measure.scale != "difference")
+    yield f"The change in the {logged}estimate as each target rises, largest first."
     yield table.iloc[np.argsort(-table.per_sd.abs().to_numpy(), kind="stable")[:_MOST_SHOWN]]

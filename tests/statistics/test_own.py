@@ -55,7 +55,7 @@ def test_kaplan_meier_matches_r_and_gets_a_bootstrap_and_row_sensitivity():
         for h in (1e-3, -1e-3)
     )
     assert_allclose(sens.rows[row], (up - down) / 2e-3, rtol=1e-4)
-    assert "linear regression, so not of survival_gap" in " ".join(sens.summary().split())
+    assert "for means only, and this is survival_gap" in " ".join(sens.summary().split())
 
 
 def test_kaplan_meier_in_a_study():
@@ -105,7 +105,7 @@ def test_its_bootstrap_and_sensitivity_equal_ours():
         lambda: theirs.benchmarks,
         lambda: theirs.bounds(2, sharp=True),
     ):
-        with pytest.raises(ebjax.DataError, match=r"linear regression|for means"):
+        with pytest.raises(ebjax.DataError, match="for means"):
             refused()
 
 
