@@ -1,4 +1,4 @@
-"""Weighting by an estimated propensity score beats weighting by the true one (Hirano, Imbens and Ritter)."""
+"""Weighting by an estimated propensity score beats weighting by the true one (Hirano, Imbens and Ridder)."""
 
 import jax
 

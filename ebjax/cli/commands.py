@@ -191,12 +191,11 @@ def _outcome(args: Namespace, *needing: str) -> Any:
     if (args.family and not args.regression) or (args.up_to is not None and not args.survival):
         raise DataError("--family needs --regression, and --up-to needs --survival.")
     at = args.at and (args.at[0] if len(args.at) == 1 else args.at)
-    if args.survival and args.up_to is not None:
-        return statistics.rmst(*args.survival, args.up_to)
     if args.survival:
-        return (
-            statistics.hazard_ratio(*args.survival) if at is None else statistics.survival(*args.survival, at)
-        )
+        time, event = args.survival
+        if args.up_to is not None:
+            return statistics.rmst(time, event, args.up_to)
+        return statistics.hazard_ratio(time, event) if at is None else statistics.survival(time, event, at)
     if at is not None:
         if len(names) != 1:
             raise DataError("--at needs --survival, or a dose and one --outcome.")

@@ -2,7 +2,7 @@
 
 import math
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -43,7 +43,7 @@ def of_sensitivity(analysis: Sensitivity) -> dict[str, Any]:
 
 
 def _estimate(result: Effect | Bootstrap) -> dict[str, Any]:
-    low, high = result.ci
+    low, high = cast("tuple[Any, Any]", result.ci)
     interval = (
         {label: [low[label], high[label]] for label in low.index}
         if isinstance(low, pd.Series)

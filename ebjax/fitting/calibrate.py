@@ -59,7 +59,9 @@ def calibrate(
         prepared, size = prepare_calibration(data, targets, total, missing, **options)
     else:
         prepared = prepare_transport(data, targets, formula, population_weights, missing, **options)
-        size = len(prepared.rows) if total is None else population_sizes(total, None, []).item()
+        size = (
+            len(prepared.rows) if (sizes := population_sizes(total, None, [None])) is None else sizes.item()
+        )
     figures, sides = prepared.targets, np.array([term.side for term in prepared.terms])
     weigher: Weigher = Calibrate(None, solver, prepared.sizes is not None)
     # A share of at least p is one within 1 of p + 1, so a one-sided target is a tolerance.

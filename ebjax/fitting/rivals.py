@@ -45,7 +45,7 @@ def propensity(
         estimand: "ATT", "ATUT", "ATE", or "ATO" for the overlap effect.
         model: "logit", "probit", or "cells" for the treated share of each distinct row of covariates.
         score: A column or array of known scores, used instead of a model.
-        g: With the ATE, a column or array of g(X), for Hirano, Imbens and Ritter's weighted effect.
+        g: With the ATE, a column or array of g(X), for Hirano, Imbens and Ridder's weighted effect.
         normalise: False for Horvitz-Thompson weights, which need not sum to the population's total.
         trim: Drop rows whose score is outside (low, high), or (a, 1 - a), and refit on the rest.
 
@@ -187,7 +187,7 @@ def _run(prepared: Prepared, weigher: Weigher, model: str | None = None) -> Weig
             *(one.codes for one in prepared.regressors.coded),
         ]
         terms = pd.DataFrame(dict(enumerate(columns)))
-        data = data._replace(scores=prepared.layout.gather(terms.groupby(list(terms)).ngroup().to_numpy()))  # type: ignore[arg-type]
+        data = data._replace(scores=prepared.layout.gather(terms.groupby(list(terms)).ngroup().to_numpy()))
     return Weighting.run(prepared, weigher, data)
 
 
@@ -199,7 +199,7 @@ def _scores_and_stranded(weigher: Propensity, data: Data, fitted: Fitted) -> Arr
 def _scores(weighting: Weighting) -> tuple[Vector, Vector]:
     own = weighting.weigher, weighting.data, weighting.fitted
     groundwork = weighting.weigher.groundwork
-    both = _scores_and_stranded(*own if groundwork is None else (groundwork, own[1], own[2].detail.score))  # type: ignore[arg-type]
+    both = _scores_and_stranded(*own if groundwork is None else (groundwork, own[1], own[2].detail.score))
     scores, stranded = weighting.prepared.layout.scatter(both, len(weighting.prepared.rows))
     return scores, stranded > 0
 

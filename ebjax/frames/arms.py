@@ -16,7 +16,7 @@ _INDICATOR_LEVELS = ({"0", "1"}, {"false", "true"})
 class Arms(NamedTuple):
     """With two arms, the controls are arm 0 and the treated are arm 1."""
 
-    name: str
+    name: Any
     codes: Vector
     levels: tuple[Any, ...]
     focal: int | None = None

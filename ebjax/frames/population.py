@@ -14,7 +14,7 @@ from ebjax.frames.formula import parse
 from ebjax.frames.prepare import Prepared, formula_terms
 from ebjax.frames.rows import select_rows
 from ebjax.inference.sampling import TargetRows
-from ebjax.weights.layout import lay_out
+from ebjax.weights.layout import ByArm, lay_out
 
 
 def prepare_transport(
@@ -70,7 +70,9 @@ def prepare_transport(
         prepared.regressors, variables=other, layout=layout, rows_to_plan_for=len(prepared.layout.rows)
     )
     shares = mass / mass.sum()
-    target = TargetRows(regressors.written.terms.blocks[0], layout.gather(shares) * layout.real)
+    written = regressors.written.terms
+    assert isinstance(written, ByArm)
+    target = TargetRows(written.blocks[0], layout.gather(shares) * layout.real)
     return replace(prepared, targets=regressors.means(shares)[None], target_rows=target)
 
 

@@ -130,7 +130,7 @@ def select_rows(
         raise DataError(f'{counts}. Pass missing="drop" to leave those rows out, or {otherwise}.')
 
     named = {role: options[role] for role in given if np.ndim(options[role]) == 0}
-    if "by" in labelled and all(name in data for name in np.atleast_1d(labelled["by"][0]).tolist()):
+    if "by" in labelled and (np.ndim(options["by"]) == 0 or len(options["by"]) != len(data)):
         named["by"] = labelled["by"][0]
     plain = {name for name, dtype in data.dtypes.items() if dtype.kind in "biuf"}  # cheaper than each column
     dated = [

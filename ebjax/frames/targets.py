@@ -186,7 +186,7 @@ def population_sizes(total: Any, groups: Categories | None, counted: list[float 
         return np.array(given, float)
     if None in counted:
         return None
-    return np.array(counted) * (1.0 if total is None else total / np.sum(counted))
+    return np.array(counted) * (1.0 if total is None else total / np.array(counted).sum())
 
 
 def _across_groups(found: list[dict[Term, float]], groups: Categories | None) -> tuple[list[Term], Vector]:

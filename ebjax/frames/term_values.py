@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -45,7 +45,8 @@ class TermValues:
 
     def _code(self, names: tuple[str, ...], positions: list[int]) -> Coded:
         cells, shape = cell_numbers(self.variables, names)
-        listed = np.ravel_multi_index(tuple(np.transpose([self.terms[j].codes for j in positions])), shape)  # type: ignore[attr-defined]
+        codes = [term.codes for j in positions if isinstance(term := self.terms[j], Level)]
+        listed: Any = np.ravel_multi_index(tuple(np.transpose(codes)), shape)
         if math.prod(shape) > 4 * len(cells) + 1000:
             cells, listed = np.split(
                 np.unique(np.append(cells, listed), return_inverse=True)[1], [len(cells)]

@@ -11,7 +11,7 @@ from jax import Array
 from ebjax.inference.sampling import Sampling, TargetRows
 from ebjax.runtime.batch import Batch
 from ebjax.runtime.machine import Vector
-from ebjax.runtime.programs import Code, Program, Tree
+from ebjax.runtime.programs import Code, Leaf, Program, Tree
 from ebjax.solver.dual import Status
 from ebjax.statistics.statistic import Measure
 from ebjax.weights.weigher import Data, Fitted, Weigher, Weights, unless_failed
@@ -20,10 +20,10 @@ from ebjax.weights.weigher import Data, Fitted, Weigher, Weights, unless_failed
 class Resample(NamedTuple):
     weigher: Weigher
     data: Data
-    start: Fitted
+    start: Fitted | None
     sampling: Sampling
     kind: str
-    seed: Array  # (), uint64
+    seed: Leaf  # (), uint64
 
     def drawn(self, replicate: Array) -> Data:
         data = self.data._replace(row_weights=_draw(self.sampling, self.kind, self.seed, replicate))

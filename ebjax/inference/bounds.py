@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ebjax.inference import streams
+from ebjax.runtime.programs import Leaf
 from ebjax.solver.terms import Terms
 from ebjax.statistics.statistic import Measure
 from ebjax.weights.layout import ByArm, ByGroup
@@ -24,8 +25,8 @@ _SHORT_OF_THE_WALL = 0.9995
 class Confounding(NamedTuple):
     measure: Measure  # of one figure
     terms: ByArm | ByGroup
-    movable: Array  # (N,), False in the arm that is the target population
-    strengths: Array
+    movable: Leaf  # (N,), False in the arm that is the target population
+    strengths: Leaf
     starts: int  # of the search. One is enough for a mean
 
 
@@ -86,7 +87,7 @@ def _climb(function: Callable[[Array], tuple[Array, Array]], first: Array, low: 
             steps + 1,
         )
 
-    start = first, jnp.array(-jnp.inf, float), first, jnp.ones(()), jnp.array(0)
+    start: tuple[Array, ...] = first, jnp.array(-jnp.inf, float), first, jnp.ones(()), jnp.array(0)
     return lax.while_loop(lambda state: (state[3] > 1e-3) & (state[4] < _MOST_STEPS), step, start)[1]
 
 

@@ -11,7 +11,7 @@ from jax import Array
 
 from ebjax.inference.intervals import Evidence
 from ebjax.inference.sampling import ALONE, Sampling, Spread, TargetRows
-from ebjax.runtime.programs import Program, Tree
+from ebjax.runtime.programs import Leaf, Program, Tree
 from ebjax.statistics.adjustment import Adjustment
 from ebjax.statistics.statistic import SCALES, Measure
 from ebjax.weights.layout import ByArm, Membership
@@ -36,11 +36,11 @@ class Variance(NamedTuple):
 class Analysis(NamedTuple):
     """A measure's P figures and their variances, which are NaN where an arm has only one row or cluster."""
 
-    parts: Array  # (arms, m)
-    influence: Array  # (P, N), uncorrected
+    parts: Leaf  # (arms, m)
+    influence: Leaf  # (P, N), uncorrected
     corrected: Variance
     asymptotic: Variance
-    evidence: Array  # (P, fields of `Evidence`), for the corrected interval
+    evidence: Leaf  # (P, fields of `Evidence`), for the corrected interval
 
     def evidence_for(self, variance: str) -> Evidence:
         """On the host. The analysis may be stacked."""
@@ -51,9 +51,7 @@ class Analysis(NamedTuple):
 
 
 @Program
-def analyse(
-    weigher: Weigher, data: Data, fitted: Fitted, asking: Asking, leverages: Array | None
-) -> Analysis:
+def analyse(weigher: Weigher, data: Data, fitted: Fitted, asking: Asking, leverages: Leaf) -> Analysis:
     """`leverages` are the weigher's, if they are at hand."""
     (measure, sampling, guard, by_part), weights = asking, weigher.weigh(data, fitted)
     if leverages is None and weigher.smooth:
@@ -80,7 +78,9 @@ def analyse(
         )
         if sampling.target is not None:
             extra = _through_targets(weigher, data, fitted, measure, by_part, sampling.target)
-            spread = Spread(*(jnp.concatenate([terms, extra], axis=-1) for terms in spread[:3]), *spread[3:])
+            spread = spread._replace(
+                **{name: jnp.append(getattr(spread, name), extra, -1) for name in Spread._fields[:3]}
+            )
         return found, influence, corrected, spread
 
     _, influence, corrected, spread = spread_of(measure, by_part)
@@ -198,7 +198,7 @@ def _shares(measure: Measure, parts: Array, covariance: Array, ess: Array) -> di
 
 
 @Program
-def analyse_groups(within: Within, data: Data, fitted: Fitted, asking: Asking, leverages: Array) -> Analysis:
+def analyse_groups(within: Within, data: Data, fitted: Fitted, asking: Asking, leverages: Leaf) -> Analysis:
     """An analysis of each group by itself, stacked, without the influences."""
     measure, sampling = asking.measure, asking.sampling
     inner, size = within.inner, jnp.sum(within.weigh(data, fitted).population)

@@ -9,17 +9,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ebjax.runtime.programs import Program
+from ebjax.runtime.programs import Leaf, Program
 from ebjax.solver.linalg import Gram
 from ebjax.weights.layout import ByArm, ByGroup, Membership
 
 
 class Regression(NamedTuple):
     terms: ByArm | ByGroup
-    treatment: Array  # (N,)
-    outcome: Array  # (N,)
+    treatment: Leaf  # (N,)
+    outcome: Leaf  # (N,)
     arms: Membership
-    involved: Array  # (arms,), which are compared
+    involved: Leaf  # (arms,), which are compared
 
 
 class Moments(NamedTuple):
@@ -31,7 +31,7 @@ class Moments(NamedTuple):
 
 
 @Program
-def moments(regression: Regression, shares: Array) -> Moments:
+def moments(regression: Regression, shares: Leaf) -> Moments:
     """Each arm counts by its effective sample size."""
     arms = regression.arms
     sizes = regression.involved / arms.concentration(shares)
@@ -45,7 +45,7 @@ def moments(regression: Regression, shares: Array) -> Moments:
                 terms.blocks, terms.split(mass), terms.split(centred * mass), strict=True
             )
         ]
-        return Moments(*jax.tree.map(lambda *arms: sum(arms), *parts), (centred * mass) @ centred.T)
+        return Moments._make([*jax.tree.map(lambda *arms: sum(arms), *parts), (centred * mass) @ centred.T])
 
     rows = (
         shares * (sizes / jnp.sum(sizes))[arms.codes],
@@ -55,7 +55,7 @@ def moments(regression: Regression, shares: Array) -> Moments:
 
 
 @Program
-def residual_variances(found: Moments, included: Array) -> Array:
+def residual_variances(found: Moments, included: Leaf) -> Array:
     """Of treatment given the `included` terms, and of the outcome given them and treatment."""
 
     def left_over(group: Moments) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from ebjax.inference import streams
+from ebjax.runtime.programs import Leaf
 from ebjax.solver.terms import Terms
 from ebjax.weights.layout import Membership
 
@@ -29,15 +30,15 @@ class Spread(NamedTuple):
 class Strata(NamedTuple):
     """Units are numbered stratum by stratum."""
 
-    codes: Array  # (N,)
-    sizes: Array  # each one's number of units; 2 for padding
+    codes: Leaf  # (N,)
+    sizes: Leaf  # each one's number of units; 2 for padding
 
 
 class TargetRows(NamedTuple):
     """An independent sample, whose means are the targets."""
 
     terms: Terms
-    shares: Array
+    shares: Leaf
 
     def influence(self, slopes: Array) -> Array:
         """Of each row, on a figure with these slopes in the targets."""
@@ -54,8 +55,8 @@ class TargetRows(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Sampling:
-    units: Array  # (N,), the number of each row's sampling unit: the row itself, or its cluster
-    count: Array  # (), of units
+    units: Leaf  # (N,), the number of each row's sampling unit: the row itself, or its cluster
+    count: Leaf  # (), of units
     arms: Membership
     clusters: int = field(default=0, metadata={"static": True})  # room for this many; 0 if the units are rows
     strata: Strata | None = None

@@ -48,7 +48,7 @@ def weight_distribution(weights: Mapping[str, Any], ax: Axes | None) -> Axes:
     for (name, values), colour in zip(relative.items(), cycle(COLOURS)):
         tiny = np.sum(values < low)
         label = plain(name) + (f" ({tiny:,} more below {low:.2g})" if tiny else "")
-        ax.hist(values[values >= low], edges, color=colour, alpha=0.65, label=label)
+        ax.hist(values[values >= low], edges.tolist(), color=colour, alpha=0.65, label=label)
     ax.set_xscale("log", subs=[2, 5])
     ticks = FuncFormatter(lambda value, _: f"{value:g}")
     ax.xaxis.set_major_formatter(ticks)
@@ -64,7 +64,7 @@ def distributions(name: str, groups: Mapping[str, Weighted], levels: Any, ax: Ax
     colour = next(colours)
     for place, (label, (values, weights)) in enumerate(groups.items()):
         before = label.endswith("before")
-        style = {"label": plain(label), "color": colour, "alpha": 0.4 if before else 1.0}
+        style: dict[str, Any] = {"label": plain(label), "color": colour, "alpha": 0.4 if before else 1.0}
         if levels is None:
             order = np.argsort(values)
             shown = np.unique(np.linspace(0, len(order) - 1, 2000).astype(int))

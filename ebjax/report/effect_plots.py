@@ -46,7 +46,7 @@ def survival(
     ticks = [tick for tick in ax.get_xticks() if 0 <= tick <= curves.index[-1]]
 
     def write(text: str, x: float, line: int, colour: str, **style: Any) -> None:
-        place = {
+        place: dict[str, Any] = {
             "xycoords": ax.get_xaxis_transform(),
             "textcoords": "offset points",
             "annotation_clip": False,

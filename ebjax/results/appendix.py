@@ -26,7 +26,9 @@ _MOST_ROWS = 200
 
 def resampling_options(options: dict[str, Any]) -> dict[str, Any]:
     """Taken out of `options`; empty unless replicates are asked for."""
-    found = {name: options.pop(name) for name in ("replicates", "seed", "kind") if name in options}
+    found: dict[str, Any] = {
+        name: options.pop(name) for name in ("replicates", "seed", "kind") if name in options
+    }
     return found if found.get("replicates") else {}
 
 

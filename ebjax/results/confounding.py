@@ -53,7 +53,7 @@ class MarginalModel:
         question, prepared = self.effect._question, self.effect._question.weighting.prepared
         movable = prepared.layout.arms != prepared.arms.focal
         starts = 1 if self.exact else _STARTS
-        return bounds.Confounding(question.measure, question.weighting.data.terms, movable, strengths, starts)  # type: ignore[arg-type]
+        return bounds.Confounding(question.measure, question.weighting.data.terms, movable, strengths, starts)
 
     def bounds(self, strengths: ArrayLike) -> Vector:
         weights = self.effect._question.weighting.weights

@@ -51,7 +51,7 @@ def plot_dose_response(weighting: Weighting, outcome: Any, ax: Axes | None, **op
     """From the dose's first percentile to its last."""
     prepared = weighting.prepared
     doses = (
-        prepared.variables[prepared.arms.name][weighting.by_row > 0]
+        np.asarray(prepared.variables[prepared.arms.name])[weighting.by_row > 0]
         if prepared.dose_moments
         else np.arange(2)
     )

@@ -243,11 +243,9 @@ class Effect(Printable):
         adjusted, value = natural(
             np.array([self._evidence.adjusted, self._evidence.value]), question.measure.scale
         )
-        if np.isfinite(adjusted).any():
+        if np.isfinite(adjusted).any() and (guard := question.guard(weighting)) is not None:
             regressors = question.regressors_with_adjusters
-            missed = np.flatnonzero(
-                regressors.written.narrow(_unreached(question.guard(weighting), weighting.weights))
-            )
+            missed = np.flatnonzero(regressors.written.narrow(_unreached(guard, weighting.weights)))
             advice = ""
             if len(missed):
                 advice = f" It cannot reach {listing(regressors.terms[j].name for j in missed)}, which an arm lacks."

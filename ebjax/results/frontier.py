@@ -17,12 +17,12 @@ from ebjax.results.balance_table import balance_table
 from ebjax.results.diagnosis import tolerance_vector
 from ebjax.results.question import Question
 from ebjax.runtime.machine import Vector, threaded
-from ebjax.runtime.programs import Program
+from ebjax.runtime.programs import Leaf, Program
 from ebjax.weights.layout import ByArm, ByGroup
 
 
 @Program
-def _term_means(terms: ByArm | ByGroup, shares: Array) -> Array:
+def _term_means(terms: ByArm | ByGroup, shares: Leaf) -> Array:
     def of_group(group: ByArm, shares: Array, _: None) -> Array:
         return jnp.stack(
             [block.sums(part) for block, part in zip(group.blocks, group.split(shares), strict=True)]

@@ -124,8 +124,8 @@ class OmittedVariable:
         others, semi = self._included & self._regressors.without(names), moments(self._regression, shares)
         with np.errstate(divide="ignore", invalid="ignore"):
             unbalanced = 1 - residual_variances(semi, self._included)[0] / residual_variances(semi, others)[0]
-            shares = np.append(unbalanced, 1 - self._variances / residual_variances(self._moments, others))
-        return _Omission(float(estimate), *np.maximum(shares, 0.0))
+            partial = np.append(unbalanced, 1 - self._variances / residual_variances(self._moments, others))
+        return _Omission(float(estimate), *np.maximum(partial, 0.0))
 
     def benchmark(
         self, found: _Omission | pd.DataFrame, kd: Vector | float, ky: Vector | float
@@ -210,11 +210,11 @@ class OmittedVariable:
             measure.columns[0],
             question.sampling.arms,
             1.0 * (signs != 0),
-        )  # type: ignore[arg-type]
+        )
 
     @cached_property
     def _moments(self) -> Moments:
-        return moments(self._regression, self.effect._question.weighting.shares)  # type: ignore[arg-type]
+        return moments(self._regression, self.effect._question.weighting.shares)
 
     @cached_property
     def _variances(self) -> Vector:

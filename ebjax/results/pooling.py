@@ -67,7 +67,8 @@ class Pooled(Effect):
 
     def table(self) -> pd.DataFrame:
         """The counts and effective sample sizes are means over the imputations."""
-        return (sum(part.table() for part in self._parts) / len(self._parts)).assign(**self._columns)
+        mean: pd.DataFrame = sum(part.table() for part in self._parts) / len(self._parts)
+        return mean.assign(**self._columns)
 
     def _group_evidence(self) -> Evidence:
         if not all(part._subgroups.index.equals(self._parts[0]._subgroups.index) for part in self._parts):

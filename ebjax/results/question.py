@@ -26,7 +26,7 @@ from ebjax.statistics.adjustment import Adjustment
 from ebjax.statistics.means import Means, Slopes
 from ebjax.statistics.statistic import Measure, Reading, Statistic
 from ebjax.weights.layout import Membership
-from ebjax.weights.weigher import Weights
+from ebjax.weights.weigher import Weights, Within
 
 _SCALE_NAMES = {"difference": "", "ratio": ", as a ratio", "odds_ratio": ", as an odds ratio"}
 
@@ -156,7 +156,12 @@ class Question:
     def analyse_groups(self) -> Analysis:
         """Stacked in the order of the groups' levels."""
         at, sampling, prepared = self.weighting, self.sampling, self.weighting.prepared
-        assert prepared.groups is not None and prepared.layout.groups is not None
+        assert (
+            prepared.groups is not None
+            and prepared.layout.groups is not None
+            and isinstance(at.weigher, Within)
+        )
+        order = np.argsort(prepared.layout.groups)
         if sampling.clusters:
             # Numbered afresh in each group, so that the work does not grow with groups times clusters.
             group = prepared.groups.codes[prepared.layout.rows]
@@ -165,7 +170,7 @@ class Question:
             sampling = replace(sampling, units=units, clusters=padded_rows(units.max().item() + 1))
         asking = self._asking(at)._replace(sampling=sampling)
         found = analyse_groups(at.weigher, at.data, at.fitted, asking, at.leverages)
-        return jax.tree.map(lambda part: part[np.argsort(prepared.layout.groups)], found)
+        return jax.tree.map(lambda part: part[order], found)
 
 
 def ask(
@@ -208,7 +213,9 @@ def ask(
         contrasts, contrast = {contrast: contrasts[contrast]}, None
     sampling = read_sampling(weighting, arms, cluster, strata)
     codes = (
-        layout.gather(prepared.variables[arms.name]) if prepared.estimand == "dose" else sampling.arms.codes
+        layout.gather(np.asarray(prepared.variables[arms.name]))
+        if prepared.estimand == "dose"
+        else sampling.arms.codes
     )
     if not isinstance(statistic, Means):  # sums of int8 would wrap around
         codes = codes.astype(np.result_type(codes, int))

@@ -49,7 +49,7 @@ class Plan:
         if not weigher.smooth:
             raise DataError("The bootstrap is not valid for matching. Use the Abadie-Imbens se of effect().")
         start, seed = weigher.start_for_batches(data, weighting.fitted), np.uint64(int(self.seed) % 2**64)
-        resample = Resample(weigher, data, start, sampling, self.kind, seed)  # type: ignore[arg-type]
+        resample = Resample(weigher, data, start, sampling, self.kind, seed)
         width = sum(leaf.size for leaf in jax.tree.leaves(data.terms)) // len(data.sampling)
         job = batch.Job(Replicates(function), (resample, shared), len(data.sampling), width)
         results = batch.run(job, self.replicates, "Bootstrap", client)

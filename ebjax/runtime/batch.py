@@ -77,10 +77,10 @@ def budget(device: Any) -> int:
 
 
 class Batch(NamedTuple):
-    """One call's replicates. Of the `indices` the first `count` are real, and the rest repeat the last."""
+    """One call's replicates. Of the `indices` the first `real` count, and the rest repeat the last."""
 
     indices: Vector
-    count: int
+    real: int
     chunk: int
     budget: int
 
@@ -88,7 +88,7 @@ class Batch(NamedTuple):
         """`function(shared, one)` for each replicate, left on the device, in the largest chunks that fit."""
         chunk = self.chunk
         while True:
-            arguments = _Chunked(Code.ours(function), chunk), shared, varying, np.int64(self.count)
+            arguments = _Chunked(Code.ours(function), chunk), shared, varying, np.int64(self.real)
             executable, arrays = _map_chunks.compiled(*arguments)
             excess = (_working_bytes(executable) - 1) // self.budget
             if excess <= 0 or chunk == 1:
@@ -98,8 +98,8 @@ class Batch(NamedTuple):
     def fetch(self, results: Tree) -> Tree:
         """The real replicates, on the host."""
         if default_device().platform != "cpu":  # so that the rest do not cross the bus
-            results = jax.tree.map(lambda leaf: leaf[: self.count], results)
-        return jax.tree.map(lambda leaf: np.array(np.asarray(leaf)[: self.count]), results)
+            results = jax.tree.map(lambda leaf: leaf[: self.real], results)
+        return jax.tree.map(lambda leaf: np.array(np.asarray(leaf)[: self.real]), results)
 
 
 class Job(NamedTuple):

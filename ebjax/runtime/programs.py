@@ -24,6 +24,7 @@ from ebjax.errors import Error
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Leaf = Any  # an array in a record: NumPy's on the host, and JAX's inside a program
 Tree = Any  # nested tuples and records, with arrays as leaves
 
 _ARRAYS = (np.ndarray, np.generic, Array)
@@ -122,8 +123,10 @@ def _obtain(function: Callable[..., Any], structure: Any, leaves: list[Any], for
 
 
 # XLA otherwise leaves half of an AVX-512 register idle. Other processors ignore the preference.
-_ALWAYS = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_parallel_codegen_split_count": 2}
-_QUICKLY = {
+
+
+_ALWAYS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_parallel_codegen_split_count": 2}
+_QUICKLY: dict[str, Any] = {
     "xla_backend_optimization_level": 0,
     "xla_llvm_disable_expensive_passes": True,
     "xla_cpu_use_fusion_emitters": False,

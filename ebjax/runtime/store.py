@@ -70,9 +70,8 @@ def fetch(name: str, device: Any, build: Callable[[], Compiled]) -> Compiled:
         if hashlib.sha256(key + stored[32:]).digest() == stored[:32]:
             with suppress(OSError):
                 path.touch()
-            return serialize_executable.deserialize_and_load(
-                *pickle.loads(stored[32:]), device.client, [device]
-            )
+            code, inputs, outputs = pickle.loads(stored[32:])
+            return serialize_executable.deserialize_and_load(code, inputs, outputs, device.client, [device])
     executable = build()
     with suppress(OSError, ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
         content = pickle.dumps(serialize_executable.serialize(executable))

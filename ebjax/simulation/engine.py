@@ -172,7 +172,7 @@ class _Planner(NamedTuple):
             raise DataError(
                 f"The statistic of {name!r} has no useful gradient, and matching has no bootstrap."
             )
-        sampling = Sampling(notes.rows, np.int64(notes.rows.max() + 1), measure.arms)  # type: ignore[arg-type]
+        sampling = Sampling(notes.rows, np.int64(notes.rows.max() + 1), measure.arms)
         formula = "asymptotic" if variance == "asymptotic" else "corrected"
         asked = Asked(
             recipe,

@@ -178,7 +178,7 @@ class Estimator:
             for columns in self._columns(width)
         )
         assert terms is not None
-        limits = []
+        limits: list[Any] = []
         for option, value, least in ("tolerance", self.tolerance, 0), ("max_weight", self.max_weight, 1):
             if isinstance(value, str):
                 check_choice(f"The axis that {option} names", value, cell)
@@ -188,7 +188,7 @@ class Estimator:
                     f"{option} must be a number of at least {least}, or an axis of the grid, not {value!r}."
                 )
             limits.append(None if value is None else np.float64(min(value, 1e12)))
-        return Recipe(self.weigher, terms, self.known, features, *limits), adjust  # type: ignore[arg-type]
+        return Recipe(self.weigher, terms, self.known, features, *limits), adjust
 
 
 def _make(

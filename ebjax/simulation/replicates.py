@@ -19,7 +19,7 @@ from ebjax.inference.intervals import Evidence
 from ebjax.inference.sampling import Sampling
 from ebjax.runtime.batch import Batch
 from ebjax.runtime.machine import Vector
-from ebjax.runtime.programs import Code, Program, Tree
+from ebjax.runtime.programs import Code, Leaf, Program, Tree
 from ebjax.simulation.estimators import Picked, Recipe
 from ebjax.simulation.sample import Arranged
 from ebjax.simulation.study import FIELDS
@@ -83,7 +83,7 @@ def _assess(asked: Asked, one: tuple[Arranged, tuple[Array, ...], Fitted]) -> Ar
 
 
 def _bootstrap(
-    shared: tuple[Asked, Array], one: tuple[tuple[Arranged, tuple[Array, ...], Fitted], Array]
+    shared: tuple[Asked, Array], one: tuple[tuple[Arranged, tuple[Array, ...], Fitted], Leaf]
 ) -> Array:
     (asked, key), ((sample, columns, fitted), index) = shared, one
     (measure, sampling), weigher = asked.on(sample, columns), asked.recipe.weigher

@@ -1,6 +1,5 @@
 """A simulated data set, and its way into the same arrays that a data frame takes."""
 
-import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,17 +12,18 @@ from jax.typing import ArrayLike
 
 from ebjax.errors import DataError, check_choice
 from ebjax.frames.formula import parse_model
+from ebjax.runtime.programs import Leaf
 from ebjax.weights.layout import ByArm, Layout, Membership, lay_out_sample
 
 
 class Sample(NamedTuple):
     """One simulated data set. With fixed group sizes, a NumPy `treated` makes estimation faster."""
 
-    x: Array  # (n, k)
-    treated: Array  # (n,), boolean
-    y: Array | Mapping[str, Array]  # (n,), or a dict of such outcomes
-    cluster: Array | None = None  # (n,), integers from 0 to below n
-    score: Array | None = None  # (n,), the true propensity score, for model="known"
+    x: Leaf  # (n, k)
+    treated: Leaf  # (n,), boolean
+    y: Leaf | Mapping[str, Leaf]  # (n,), or a dict of such outcomes
+    cluster: Leaf | None = None  # (n,), integers from 0 to below n
+    score: Leaf | None = None  # (n,), the true propensity score, for model="known"
     truth: ArrayLike | Mapping[str, Any] | None = (
         None  # this sample's own estimand, or a dict as in `simulate`
     )
@@ -101,7 +101,7 @@ class SampleSource:
             )
         terms = ([factor.label for factor in term] for term in parsed.terms)
         return columns[parsed.treatment.label], {
-            ":".join(names): math.prod(columns[name] for name in names) for names in terms
+            ":".join(names): jnp.prod(jnp.stack([columns[name] for name in names]), axis=0) for names in terms
         }
 
     @property

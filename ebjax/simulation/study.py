@@ -83,7 +83,14 @@ class Study:
                     low, high = np.where(own > 0, np.nan, Evidence(*evidence).limits(level))
                 truth = truth if None in cell.truth else np.array(cell.truth)
                 rows.append(
-                    _measures(*evidence[:2], low, high, np.where(self._logged, np.log(truth), truth), firsts)
+                    _measures(
+                        evidence[0],
+                        evidence[1],
+                        low,
+                        high,
+                        np.where(self._logged, np.log(truth), truth),
+                        firsts,
+                    )
                 )
         names = [*_FIRST, *(name for name in rows[0] if name not in _FIRST)]
         estimators = list(dict.fromkeys(name for name, _ in about.outcomes))

@@ -67,7 +67,7 @@ class Trial:
 
     def sample(self, values: Values, index: Array) -> tuple[Sample, dict[str, Any]]:
         """And the keywords that an estimator may ask for."""
-        key = jax.random.fold_in(jax.random.wrap_key_data(values[0], impl="threefry2x32"), index)
+        key = jax.random.fold_in(jax.random.wrap_key_data(jnp.asarray(values[0]), impl="threefry2x32"), index)
         cell = dict(self.static) | values[1]
         sample = check_sample(self.draw(key, **{name: cell[name] for name in named(self.draw, cell, 1)}))
         return sample, cell | {"key": jax.random.fold_in(key, 2**31 - 1)}

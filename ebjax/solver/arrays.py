@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from ebjax.errors import DataError, check_choice
 from ebjax.runtime.machine import Vector, aligned_empty, padded_rows, padded_terms, threaded
-from ebjax.runtime.programs import Program, choose, is_traced, owned, placed, resident
+from ebjax.runtime.programs import Leaf, Program, choose, is_traced, owned, placed, resident
 from ebjax.solver.dual import Problem, Status
 from ebjax.solver.search import SOLVERS, Root, find_root, tilt_at, with_hessian
 from ebjax.solver.terms import Terms, check_size
@@ -54,9 +54,9 @@ def solve(
         _check_shapes(*arrays)
         if traced:
             return _solve_traced(*owned(arrays), solver)
-    found = _solve_on_host(*arrays, solver)
+    found = _solve_on_host(arrays[0], arrays[1], arrays[2], solver)
     if any(isinstance(argument, Array) for argument in given):
-        return placed(Solution(*map(np.asarray, found)))
+        return placed(Solution._make(map(np.asarray, found)))
     return found
 
 
@@ -82,7 +82,7 @@ def _check_shapes(rows: Vector, targets: Vector, base: Vector | None) -> None:
 
 
 @Program
-def _usable(base: Array) -> Array:
+def _usable(base: Leaf) -> Leaf:
     """Base weights with a largest of 1; all NaN, which the search reports, if they cannot be used."""
     largest = lax.stop_gradient(jnp.max(base))
     usable = jnp.all(base >= 0) & (largest > 0) & jnp.isfinite(largest)
@@ -93,8 +93,8 @@ def _usable(base: Array) -> Array:
 def _solution(problem: Problem, root: Root) -> Solution:
     multipliers, tilt = tilt_at(root, problem)
     found = tilt.weights, multipliers + root.boundary.multipliers
-    return Solution(
-        *choose(root.status == Status.CONVERGED, found, (jnp.nan, jnp.nan)), root.status, root.steps
+    return Solution._make(
+        [*choose(root.status == Status.CONVERGED, found, (jnp.nan, jnp.nan)), root.status, root.steps]
     )
 
 

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 from jax.scipy.special import logsumexp
 
+from ebjax.runtime.programs import Leaf
 from ebjax.solver.linalg import Gram
 from ebjax.solver.terms import Terms
 
@@ -31,13 +32,13 @@ class Problem(NamedTuple):
     """Find the weights nearest to `base`, in relative entropy, under which `terms` average `targets`."""
 
     terms: Terms
-    targets: Array  # (k,), less `origin`; apart from the terms, which replicates share
-    base: Array  # (n,), 0 to drop a row
-    origin: Array  # (k,), only says how much round-off the terms carry
-    considered: Array  # (k,), False for a term to leave unbalanced
-    tolerance: Array | None = None  # (k,), allowed distance from each target
-    cap: Array | None = None  # (n,), largest weight of each row
-    floor: Array | None = None  # (n,), the smallest; only with a cap, which may be 1
+    targets: Leaf  # (k,), less `origin`; apart from the terms, which replicates share
+    base: Leaf  # (n,), 0 to drop a row
+    origin: Leaf  # (k,), only says how much round-off the terms carry
+    considered: Leaf  # (k,), False for a term to leave unbalanced
+    tolerance: Leaf | None = None  # (k,), allowed distance from each target
+    cap: Leaf | None = None  # (n,), largest weight of each row
+    floor: Leaf | None = None  # (n,), the smallest; only with a cap, which may be 1
 
     @property
     def exact(self) -> Array:
@@ -120,7 +121,7 @@ def _tilt_within(scores: Array, base: Array, cap: Array, floor: Array | None) ->
         over = jnp.maximum(free - fixed[1] * (1 + 1e-13), 0.0)
         under = (
             0.0
-            if floor is None
+            if fixed[2] is None
             else jnp.where(present & (sides == 0), jnp.maximum(fixed[2] * (1 - 1e-13) - free, 0.0), 0.0)
         )
         moves = jnp.where(jnp.sum(over) >= jnp.sum(under), 1 * (over > 0), -1 * (under > 0)).astype(jnp.int8)

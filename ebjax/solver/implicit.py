@@ -35,7 +35,9 @@ def _minimiser_jvp(objective: Objective, primals: Tree, tangents: Tree) -> tuple
     }
 
     def gradient_at(moved: dict[int, Array]) -> Array:
-        return gradient(params, structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)]))
+        return gradient(
+            params, jax.tree.unflatten(structure, [moved.get(i, leaf) for i, leaf in enumerate(leaves)])
+        )
 
     def hessian_times(vector: Array) -> Array:
         product = jax.jvp(lambda at: gradient(at, inputs), (params,), (vector * hessian.kept,))[1]

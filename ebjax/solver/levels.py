@@ -4,6 +4,7 @@ Scores are a gather, and sums a segment sum. The largest categorical's block of 
 so it is eliminated first, and only its Schur complement is factorised.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ebjax.runtime.programs import Leaf
 from ebjax.solver.linalg import Gram, Whitening
 from ebjax.solver.terms import Terms
 
@@ -127,13 +129,13 @@ class LevelGram(NamedTuple):
 class CodedTerms(Terms):
     """The dense terms, and then every level of each categorical, the largest last."""
 
-    codes: tuple[Array, ...]  # (n,) for each categorical; or, where they cross in few cells, just the cell's
+    codes: tuple[Leaf, ...]  # (n,) for each categorical; or, where they cross in few cells, just the cell's
     sizes: tuple[int, ...] = field(metadata={"static": True})
     quasi_newton: ClassVar[bool] = False
 
     def scores(self, multipliers: Array) -> Array:
         dense, *tables = self._parts(multipliers)
-        by_cell = sum(_look_up(table, codes) for table, codes in zip(tables, self._cells(), strict=True))
+        by_cell = functools.reduce(jnp.add, map(_look_up, tables, self._cells()))
         return dense @ self.dense + self._spread(by_cell)
 
     def sums(self, weights: Array) -> Array:

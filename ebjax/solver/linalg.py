@@ -125,5 +125,6 @@ def _eliminate_blocks(gram: Array, noise: Array, ceiling: Array) -> Whitening:
         return rest, found._replace(mixes=mixes)
 
     start = jnp.pad(gram, (0, size - k)), jnp.eye(size)
-    _, (mixes, variances, scale) = lax.scan(eliminate, start, jnp.arange(0, size, _PIVOT_BLOCK))
+    _, blocks = lax.scan(eliminate, start, jnp.arange(0, size, _PIVOT_BLOCK))
+    mixes, variances, scale = blocks
     return Whitening(mixes.reshape(size, size)[:k, :k], variances.ravel()[:k], scale.ravel()[:k])

@@ -211,6 +211,7 @@ def _bfgs(problem: Problem, root: Root) -> Root:
     exact = jax.value_and_grad(partial(dual, problem=problem))
 
     def rough(multipliers: Array) -> tuple[Array, Array]:
+        assert root.copies is not None
         targets = geometry.whitening.whiten(problem.targets - geometry.mean)
         copy = Problem(
             root.copies[0],
@@ -218,7 +219,7 @@ def _bfgs(problem: Problem, root: Root) -> Root:
             problem.base.astype(jnp.float32),
             targets,
             problem.considered,
-        )  # type: ignore[arg-type]
+        )
         to_whitened = geometry.whitening.matrix @ geometry.gram.matrix
         with jax.default_matmul_precision("highest"):  # a GPU would otherwise keep only three digits
             value, gradient = jax.value_and_grad(dual)((to_whitened @ multipliers).astype(jnp.float32), copy)

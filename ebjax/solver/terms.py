@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from ebjax.errors import DataError
 from ebjax.runtime.machine import check_memory
-from ebjax.runtime.programs import constant, default_device, resident
+from ebjax.runtime.programs import Leaf, constant, default_device, resident
 from ebjax.solver.linalg import Gram, Whitening
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ _FEW_TERMS = 8
 class Terms:
     """A matrix of terms by rows. Every array in it has the rows on its last axis."""
 
-    dense: Array  # (k, n), less an origin, so that an offset costs no precision
+    dense: Leaf  # (k, n), less an origin, so that an offset costs no precision
     quasi_newton: ClassVar[bool] = True  # whether BFGS can stand in for Hessians
 
     @property

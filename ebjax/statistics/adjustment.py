@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ebjax.runtime.programs import constant
+from ebjax.runtime.programs import Leaf, constant
 from ebjax.solver.implicit import minimiser
 from ebjax.solver.terms import Terms
 from ebjax.weights.layout import ByArm, ByGroup
@@ -23,7 +23,7 @@ from ebjax.weights.weigher import Weigher, Weights, normalised
 class Adjustment:
     weigher: Weigher = field(metadata={"static": True})  # which says what the targets are
     terms: ByArm | ByGroup
-    considered: Array  # (k,)
+    considered: Leaf  # (k,)
     # A guard leaves the target population's own arm alone, and adjusts for what terms it can.
     guard: bool = field(default=False, metadata={"static": True})
 

@@ -7,6 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from ebjax.errors import DataError, check_choice, listing
 from ebjax.runtime.machine import Vector
@@ -137,7 +138,7 @@ class DoseResponse(Statistic):
     def __init__(self, outcome: Any, at: Any) -> None:
         super().__init__(_dose_response, outcome)
         self.several, self.at = np.ndim(at) > 0, np.atleast_1d(at).tolist()
-        if not self.at or not all(isinstance(dose, Real) and np.isfinite(dose) for dose in self.at):
+        if not self.at or not all(isinstance(dose, Real) and np.isfinite(float(dose)) for dose in self.at):
             raise DataError(f"at is a dose or a list of them, not {at!r}.")
 
     @property
@@ -177,6 +178,6 @@ def regression(formula: str, family: str = "gaussian") -> Statistic:
     return Regression(formula, family)
 
 
-def dose_response(outcome: Any, at: float | Sequence[float]) -> Statistic:
+def dose_response(outcome: Any, at: ArrayLike) -> Statistic:
     """The mean outcome at these doses, from a weighted polynomial of the fit's `dose_moments` degree."""
     return DoseResponse(outcome, at)

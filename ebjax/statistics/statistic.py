@@ -12,7 +12,7 @@ from jax import Array
 
 from ebjax.errors import DataError, check_choice
 from ebjax.runtime.machine import Vector
-from ebjax.runtime.programs import Code, constant, is_ours
+from ebjax.runtime.programs import Code, Leaf, constant, is_ours
 from ebjax.statistics.adjustment import Adjustment
 from ebjax.weights.layout import Membership
 from ebjax.weights.weigher import Weights
@@ -29,10 +29,10 @@ class Source(Protocol):
     def arms(self) -> Membership:
         """Its codes are positions among the treatment's levels."""
 
-    def numbers(self, column: Any) -> tuple[Hashable, Array]:
+    def numbers(self, column: Any) -> tuple[Hashable, Leaf]:
         """A column's label and values."""
 
-    def design(self, formula: str) -> tuple[Array, dict[str, Array]]:
+    def design(self, formula: str) -> tuple[Leaf, dict[str, Leaf]]:
         """An outcome model's outcome, and its regressors by name."""
 
     @property
@@ -47,10 +47,10 @@ class Source(Protocol):
 class Reading(NamedTuple):
     """What a statistic took from its source."""
 
-    columns: tuple[Array, ...]
+    columns: tuple[Leaf, ...]
     labels: list[Hashable]  # of its figures
     several: bool = False  # whether results are Series, even of one figure
-    constants: dict[str, Array] | None = (
+    constants: dict[str, Leaf] | None = (
         None  # keywords for its function; "derived" is a shortcut made from the columns
     )
 
@@ -69,9 +69,9 @@ class Measure:
     contrasts: Contrasts = field(metadata=_STATIC)
     scale: str = field(metadata=_STATIC)
     arms: Membership
-    columns: tuple[Array, ...]
-    constants: dict[str, Array] | None
-    total: Array  # (), what each arm's weights sum to
+    columns: tuple[Leaf, ...]
+    constants: dict[str, Leaf] | None
+    total: Leaf  # (), what each arm's weights sum to
     adjustment: Adjustment | None = None
     smooth: bool = field(default=True, metadata=_STATIC)  # whether its gradient is of any use
     skewed: bool = field(default=True, metadata=_STATIC)  # whether its interval should allow for skewness

@@ -1,6 +1,6 @@
 """Kaplan-Meier survival, its restricted mean, and Cox's hazard ratio: cumulative sums over the event times."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from numbers import Real
 from typing import Any
 
@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from ebjax.errors import DataError, listing
 from ebjax.runtime.machine import Vector, padded_terms
@@ -163,14 +164,14 @@ def hazard_ratio(time: Any, event: Any) -> Statistic:
     return found
 
 
-def survival(time: Any, event: Any, at: float | Sequence[float]) -> Statistic:
+def survival(time: Any, event: Any, at: ArrayLike) -> Statistic:
     """The weighted Kaplan-Meier share still without the event, at a time or at each of a list of them."""
     found = TimeToEvent(_survival, "survival at", time, event, _some(at))
     found.shares = True
     return found
 
 
-def rmst(time: Any, event: Any, up_to: float | Sequence[float]) -> Statistic:
+def rmst(time: Any, event: Any, up_to: ArrayLike) -> Statistic:
     """The restricted mean survival time: the area under the weighted Kaplan-Meier curve up to a time."""
     found = TimeToEvent(_rmst, "RMST to", time, event, _some(up_to))
     found.scales = "difference", "ratio"

@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array, lax
 
 from ebjax.runtime.machine import Vector, aligned_empty, padded_rows, padded_terms, threaded
-from ebjax.runtime.programs import Tree, default_device, resident
+from ebjax.runtime.programs import Leaf, Tree, default_device, resident
 from ebjax.solver.levels import CodedTerms
 from ebjax.solver.terms import Terms, check_size
 
@@ -27,7 +27,7 @@ class ByArm(NamedTuple):
     """The terms of one group, in a block for each arm."""
 
     blocks: tuple[Terms, ...]
-    targets: Array | None = None  # (k,), if they are given figures
+    targets: Leaf | None = None  # (k,), if they are given figures
 
     @property
     def edges(self) -> tuple[int, ...]:
@@ -43,7 +43,9 @@ class ByArm(NamedTuple):
             for arm, pair in enumerate(zip(self.blocks, self.split(mass), strict=True))
             if arms is None or arm in arms
         ]
-        return sum(block.sums(part) for block, part in pairs) / sum(jnp.sum(part) for _, part in pairs)
+        return jnp.divide(
+            sum(block.sums(part) for block, part in pairs), sum(jnp.sum(part) for _, part in pairs)
+        )
 
     def each(self, function: Callable[["ByArm", Tree, Tree], T], rows: Tree, extras: Tree = None) -> T:
         """`function(terms, rows, extras)` of every group, stacked. The leaves of `rows` are row vectors."""
@@ -92,7 +94,7 @@ class ByGroup(NamedTuple):
 class Membership:
     """The arm that each slot is compared in."""
 
-    codes: Array  # (N,); for a dose, the dose
+    codes: Leaf  # (N,); for a dose, the dose
     count: int = field(metadata={"static": True})
     edges: tuple[int, ...] | None = field(default=None, metadata={"static": True})  # if each arm is one run
 

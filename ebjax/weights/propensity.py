@@ -1,5 +1,6 @@
-"""Propensity scores, and Hirano, Imbens and Ritter's (2003) weights. Arm 0 is the controls, 1 the treated."""
+"""Propensity scores, and Hirano, Imbens and Ridder's (2003) weights. Arm 0 is the controls, 1 the treated."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
@@ -16,7 +17,7 @@ from ebjax.solver.linalg import Gram, Whitening
 from ebjax.solver.terms import Terms
 from ebjax.weights.weigher import Data, Fitted, Weigher, Weights, arm_of, normalised
 
-_LOG_CDF = {"logit": jax.nn.log_sigmoid, "probit": log_ndtr}
+_LOG_CDF: dict[str, Callable[[Array], Array]] = {"logit": jax.nn.log_sigmoid, "probit": log_ndtr}
 
 
 class Chances(NamedTuple):

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ebjax.runtime.programs import Program, Tree
+from ebjax.runtime.programs import Leaf, Program, Tree
 from ebjax.solver.dual import Status
 from ebjax.solver.search import Root
 from ebjax.solver.terms import Terms
@@ -24,22 +24,22 @@ class Data(NamedTuple):
     """What is to be weighted, in the slots of a `Layout`."""
 
     terms: ByArm | ByGroup
-    origin: Array  # (k,), already subtracted from the terms
-    considered: Array  # (k,), False for padding and for terms to leave out
-    sampling: Array  # (N,), 0 for padding
-    row_weights: Array | None = None  # (N,), 2 to count a row twice: what inference varies
-    base: Array | None = None  # (N,)
-    scores: Array | None = None  # (N,), known propensity scores, or cell numbers
-    emphasis: Array | None = None  # (N,), Hirano, Imbens and Ritter's g(X)
+    origin: Leaf  # (k,), already subtracted from the terms
+    considered: Leaf  # (k,), False for padding and for terms to leave out
+    sampling: Leaf  # (N,), 0 for padding
+    row_weights: Leaf | None = None  # (N,), 2 to count a row twice: what inference varies
+    base: Leaf | None = None  # (N,)
+    scores: Leaf | None = None  # (N,), known propensity scores, or cell numbers
+    emphasis: Leaf | None = None  # (N,), Hirano, Imbens and Ridder's g(X)
     features: Terms | None = None  # of all N rows: what to match on, if not the terms
-    cap_factors: Array | None = (
+    cap_factors: Leaf | None = (
         None  # (N,), on `max_weight` and `min_weight`: the arm's mean weight over the group's
     )
-    shift: Array | None = None  # (k,), added to the targets
-    tolerance: Array | None = None  # (k,), in the terms' units
-    max_weight: Array | None = None  # (), as a multiple of the arm's mean weight
-    min_weight: Array | None = None
-    ratio_bounds: Array | None = None  # (2,), on a row's share over its sampling share
+    shift: Leaf | None = None  # (k,), added to the targets
+    tolerance: Leaf | None = None  # (k,), in the terms' units
+    max_weight: Leaf | None = None  # (), as a multiple of the arm's mean weight
+    min_weight: Leaf | None = None
+    ratio_bounds: Leaf | None = None  # (2,), on a row's share over its sampling share
 
     @property
     def mass(self) -> Array:
@@ -67,9 +67,9 @@ class Fitted(NamedTuple):
 
 
 class Weights(NamedTuple):
-    shares: Array  # (N,), the weights, which sum to 1 in each arm
-    population: Array  # (N,), each row's mass in the target population
-    own: Array | None = (
+    shares: Leaf  # (N,), the weights, which sum to 1 in each arm
+    population: Leaf  # (N,), each row's mass in the target population
+    own: Leaf | None = (
         None  # (N,), the part of a share that stands for the row itself, if not its share of that
     )
 

@@ -49,7 +49,7 @@ def test_running_out_of_memory_halves_the_work():
     def work(one, _):
         if len(one.indices) > 8:
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: out of memory")
-        return 1.0 * one.indices[: one.count]
+        return 1.0 * one.indices[: one.real]
 
     assert batch.run(batch.Job(work, None, 100, 2), 50, "").tolist() == list(range(50))
 
