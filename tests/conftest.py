@@ -18,6 +18,22 @@ def shared_compilations(tmp_path_factory, worker_id):
     os.environ.setdefault("EBJAX_CACHE", str((root if worker_id == "master" else root.parent) / "compiled"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def quick_compilation():
+    """Tests spend their time compiling, not running. Yields the settings that users get."""
+    with pytest.MonkeyPatch.context() as patch:
+        usual = programs._ALWAYS
+        patch.setattr(programs, "_ALWAYS", usual | programs._QUICKLY)
+        yield usual
+
+
+@pytest.fixture
+def optimised(quick_compilation, monkeypatch):
+    """Compile as for users: for long runs, and to compare bit for bit with another process."""
+    monkeypatch.setattr(programs, "_ALWAYS", quick_compilation)
+    monkeypatch.setattr(programs, "_kept", programs._Kept())
+
+
 @pytest.fixture
 def nhefs():
     data = ebjax.datasets.nhefs()

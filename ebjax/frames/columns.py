@@ -157,11 +157,8 @@ def crossed(parts: Sequence[Categories]) -> Categories:
 
 def read_groups(data: pd.DataFrame, by: Any, role: str = "by") -> tuple[Hashable, Categories]:
     """From what `aligned` takes, or a list of column names."""
-    listed = (
-        isinstance(by, list | tuple)
-        and 0 < len(by) < max(len(data), 2)
-        and all(isinstance(name, str) for name in by)
-    )
+    listed = isinstance(by, list | tuple) and len(by) > 0 and all(isinstance(name, str) for name in by)
+    listed = listed and (len(by) != len(data) or all(name in data for name in by))
     columns = [column(data, name) for name in by] if listed else [aligned(data, by, role)]
     return columns[0].name if len(columns) == 1 else tuple(by), crossed(list(map(as_categories, columns)))
 

@@ -264,7 +264,7 @@ def read_regressors(prepared: Prepared, adjust: Any, outcomes: list[Any]) -> Reg
     right = (
         adjust.rpartition("~")[2] if isinstance(adjust, str) else " + ".join(f"`{name}`" for name in adjust)
     )
-    formula = parse(f"`{prepared.arms.name}` ~ {right}", rows.data)
+    formula = parse(f"`{prepared.arms.name or '_'}` ~ {right}", rows.data)
     if both := set(outcomes) & set(formula.covariates):
         raise DataError(f"The outcome {listing(both)} cannot be in adjust too.")
     columns = {

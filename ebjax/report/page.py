@@ -15,7 +15,7 @@ h2 { margin-top: 2.5rem; border-bottom: 1px solid #d5d9e0 }
 table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums; margin: .75rem 0 }
 th, td { padding: .2rem .7rem; text-align: right; white-space: nowrap }
 tbody th { text-align: left; font-weight: 500 }
-thead th { border-bottom: 1px solid #1c2330 }
+thead th { white-space: normal; vertical-align: bottom; border-bottom: 1px solid #1c2330 }
 tbody tr:nth-child(even) { background: #f3f5f8 }
 img { width: 30rem; max-width: 100%; vertical-align: top }
 """

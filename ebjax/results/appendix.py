@@ -76,7 +76,15 @@ def write_report(
         notes.insert(0, f"Shown: the {_MOST_ROWS} of {len(table):,} terms least balanced before.")
         table = table.loc[table.index.isin(table.iloc[:, -2].abs().nlargest(_MOST_ROWS).index)]
     contents += [
-        Summary("Balance", [sample._groups(), table, *sample._shapes(), *notes]),
+        Summary(
+            "Balance",
+            [
+                sample._groups(),
+                table.rename(columns=lambda name: name.replace("_", " ")),
+                *sample._shapes(),
+                *notes,
+            ],
+        ),
         Picture("Imbalance of each term", sample.plot_balance, max(list_height(len(table)), 4.2)),
         Picture("Distribution of the weights", sample.plot_weights),
     ]

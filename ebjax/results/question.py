@@ -205,6 +205,10 @@ def ask(
         raise DataError(
             "A dose has no arms to compare, so it takes no scale, adjust, or statistic of each arm."
         )
+    if not arms.compared and not statistic.by_arm:
+        raise DataError(
+            f"by= here is for means and survival. For {statistic.name} in each level, calibrate with by=."
+        )
     if adjusted and not statistic.is_mean:
         raise DataError(f"adjust= is a regression for means, and does not apply to {statistic.name}.")
 

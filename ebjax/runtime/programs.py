@@ -106,6 +106,7 @@ def _obtain(function: Callable[..., Any], structure: Any, leaves: list[Any], for
     shapes = [jax.ShapeDtypeStruct(*spec) for place, spec in enumerate(form) if place not in statics]
     heavy = any(getattr(static, "heavy", False) for static in statics.values())
     quickly = not heavy and max((shape.size for shape in shapes), default=0) < _SMALL
+    options = _ALWAYS | _QUICKLY if quickly and default_device().platform == "cpu" else _ALWAYS
 
     def flat(*arrays: Array) -> Tree:
         given = iter(arrays)
@@ -113,18 +114,16 @@ def _obtain(function: Callable[..., Any], structure: Any, leaves: list[Any], for
         return function(*jax.tree.unflatten(structure, filled))
 
     def build() -> Compiled:
-        return _compile(jax.jit(flat).lower(*shapes), quickly)
+        return _compile(jax.jit(flat).lower(*shapes), options)
 
     flat.__name__ = next((one.label for one in statics.values() if hasattr(one, "label")), function.__name__)
-    name = " ".join(map(_spelt, (function, structure, *form)))
+    name = " ".join(map(_spelt, (function, structure, options, *form)))
     with jax.enable_x64(True):
         # A user's function may hold data, and an address names nothing in another process.
         return build() if _USERS in name or " at 0x" in name else store.fetch(name, default_device(), build)
 
 
 # XLA otherwise leaves half of an AVX-512 register idle. Other processors ignore the preference.
-
-
 _ALWAYS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_parallel_codegen_split_count": 2}
 _QUICKLY: dict[str, Any] = {
     "xla_backend_optimization_level": 0,
@@ -134,8 +133,7 @@ _QUICKLY: dict[str, Any] = {
 _unknown: set[str] = set()  # options that this JAX has refused
 
 
-def _compile(lowered: jax.stages.Lowered, quickly: bool) -> Compiled:
-    options = _ALWAYS | _QUICKLY if quickly and default_device().platform == "cpu" else _ALWAYS
+def _compile(lowered: jax.stages.Lowered, options: dict[str, Any]) -> Compiled:
     while True:
         try:
             return lowered.compile({name: value for name, value in options.items() if name not in _unknown})

@@ -38,7 +38,7 @@ FORMULA = "d ~ size + C(region) + C(industry)"
         (FORMULA, {}),
         (FORMULA, {"estimand": "ATE", "solver": "lbfgs"}),
         (FORMULA, {"tolerance": 0.02}),
-        (FORMULA, {"max_weight": 3, "min_weight": 0.4}),
+        (FORMULA, {"max_weight": 3.5, "min_weight": 0.1}),
         ("d ~ size + C(industry) + C(sector) * C(region)", {}),
     ],
 )
@@ -111,3 +111,4 @@ def test_by_takes_a_list_and_leaves_out_a_group_with_no_treated():
     assert "get weight 0" in " ".join(fit.summary().split())
     assert fit.effect("y").subgroups.index.names == ["half", "region"]
     np.testing.assert_allclose(fit.predict(data[~data.half]), fit.weights[~data.half])
+    np.testing.assert_allclose(fit.predict(data[:2]), fit.weights[:2])

@@ -139,7 +139,9 @@ def test_lalonde(terms, estimate, se, corrected):
     check(fit.effect("y"), estimate, corrected)
 
 
-def test_lalonde_bootstrap_and_cap():
+def test_lalonde_bootstrap_and_cap(
+    optimised,
+):
     data, formula = as_frame(*lalonde(8))
     assert_allclose(ebjax.balance(data, formula).bootstrap("y").se, 649.21117, rtol=0.05)
     weights = ebjax.balance(data, formula, max_weight=60).weights[~data.d]

@@ -110,6 +110,11 @@ def test_shares_of_a_categorical_and_means_by_level():
         np.average(data.band[women] == "old", weights=calibration.weights[women])
     )
     assert shares.estimate.sum() == pytest.approx(2)
+    assert calibration.balance_table(also="a").mean_after["a"] == pytest.approx(
+        calibration.mean("a").estimate
+    )
+    with pytest.raises(DataError, match="calibrate with by="):
+        calibration.mean(ebjax.statistics.regression("y ~ a"), by="sex")
     assert calibration.mean("C(c)").ci[0].iloc[1] == pytest.approx(calibration.mean("c").ci[0])
 
 

@@ -16,7 +16,7 @@ from tests.simulation.model import draw, run
 ROOT = Path(__file__).parents[2]
 
 
-def test_a_killed_study_resumes_to_the_same_numbers(tmp_path):
+def test_a_killed_study_resumes_to_the_same_numbers(tmp_path, optimised):
     code = f"from tests.simulation.model import run; run(30_000, checkpoint={str(tmp_path)!r})"
     with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT) as process:
         while len(list(tmp_path.glob("[0-9]*.npy"))) < 3 and process.poll() is None:

@@ -13,7 +13,7 @@ from tests.simulation.model import run
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
-def test_a_cluster_gives_the_same_numbers_though_a_worker_is_killed(tmp_path):
+def test_a_cluster_gives_the_same_numbers_though_a_worker_is_killed(tmp_path, optimised):
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     expected, progress = run(30_000), []
     with LocalCluster(**options, local_directory=tmp_path / "dask") as cluster, Client(cluster) as client:
