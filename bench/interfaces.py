@@ -2,10 +2,10 @@
 
 import contextlib
 import io
+import os
 import tempfile
 from pathlib import Path
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -14,7 +14,6 @@ from bench.workloads import seconds
 from ebjax.cli.main import main as command
 
 SHAPES = [(500, 5), (20_000, 5), (1_000_000, 5), (20_000, 500), (1_000_000, 500)]
-FOR_THE_LARGEST = {"balance", "effect", "balance_table"}  # the others take minutes there
 
 
 def awkward(rows, terms):
@@ -77,7 +76,7 @@ def calls(data, formula, file):
 
 
 def main(shapes=SHAPES):
-    jax.config.update("jax_enable_compilation_cache", False)  # the command would turn it on
+    os.environ["EBJAX_CACHE"] = "off"
     table = {}
     for rows, terms in shapes:
         data, formula = awkward(rows, terms)
@@ -86,6 +85,6 @@ def main(shapes=SHAPES):
             table[f"{rows:,} x {terms}"] = {
                 name: f"{seconds(call):.2g} / {seconds(call):.2g}"
                 for name, call in calls(data, formula, file).items()
-                if rows * terms < 10**8 or name in FOR_THE_LARGEST
+                if call
             }
     print(pd.DataFrame(table).fillna("").to_string(), end="\n\n")

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -9,6 +10,7 @@ import ebjax
 from ebjax.runtime import batch, programs
 
 matplotlib.use("agg")
+gc.set_threshold(200_000, 20, 20)  # tracing makes millions of small objects, and few cycles
 
 
 @pytest.fixture(scope="session", autouse=True)

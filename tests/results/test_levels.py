@@ -38,7 +38,7 @@ FORMULA = "d ~ size + C(region) + C(industry)"
         (FORMULA, {}),
         (FORMULA, {"estimand": "ATE", "solver": "lbfgs"}),
         (FORMULA, {"tolerance": 0.02}),
-        (FORMULA, {"max_weight": 3.5, "min_weight": 0.1}),
+        (FORMULA, {"max_weight": 4, "min_weight": 0.1}),
         ("d ~ size + C(industry) + C(sector) * C(region)", {}),
     ],
 )

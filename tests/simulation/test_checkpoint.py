@@ -60,7 +60,7 @@ def test_a_stored_checkpoint_of_format_1_opens_whole():
     assert_allclose(study.estimates[["estimate", "se"]], again.estimates[["estimate", "se"]], atol=1e-4)
 
 
-def test_an_edit_that_changes_few_replicates_is_never_served_the_old_numbers(tmp_path):
+def test_an_edit_that_changes_few_replicates_is_never_served_the_old_numbers(tmp_path, optimised):
     def edited(key, n, shift):
         sample = draw(key, n, shift)
         return sample._replace(y=sample.y + (sample.x[0, 0] > 2.6) * sample.treated)
