@@ -13,7 +13,7 @@ import ebjax
 from bench.workloads import seconds
 from ebjax.cli.main import main as command
 
-SHAPES = [(500, 5), (20_000, 5), (1_000_000, 5), (20_000, 500), (1_000_000, 500)]
+SHAPES = [(500, 5), (30_000, 5), (1_000_000, 500)]
 
 
 def awkward(rows, terms):
