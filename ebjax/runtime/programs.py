@@ -28,7 +28,7 @@ Leaf = Any  # an array in a record: NumPy's on the host, and JAX's inside a prog
 Tree = Any  # nested tuples and records, with arrays as leaves
 
 _ARRAYS = (np.ndarray, np.generic, Array)
-_MOST_KEPT = 64  # each holds hundreds of memory maps, and Linux allows a process 65,530
+_MOST_KEPT = 48  # each holds hundreds of memory maps, and Linux allows a process 65,530
 _SMALL = 2**16  # entries in the largest argument, below which optimising takes longer than it saves
 _USERS = "user code "
 

@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Callable, Collection, Mapping
-from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -81,11 +80,12 @@ def simulate(
             cell: np.flatnonzero(np.diff(marks, prepend=False, append=False)).reshape(-1, 2)
             for cell, marks in wanted.items()
         }
+        # Cells that share programs run together, while those are in memory.
         by_code: dict[int, list[batch.Span]] = {}
         for cell, runs in edges.items():
             own = (span for run in runs.tolist() for span in batch.spans(jobs[cell], cell, *run))
             by_code.setdefault(id(notes[cell]), []).extend(own)
-        return batch.stream(jobs, _in_two_lanes(list(by_code.values())), label, client)
+        return batch.stream(jobs, [span for group in by_code.values() for span in group], label, client)
 
     stored = None if checkpoint is None else Checkpoint.open(checkpoint, description, stream)
     results, done = description.empty() if stored is None else stored.load(description)
@@ -94,12 +94,6 @@ def simulate(
         if stored is not None:
             stored.save(records[span.job], span.first, found)
     return Study(description, results, [np.ones(replicates, bool)] * len(cells))
-
-
-def _in_two_lanes(groups: list[list[batch.Span]]) -> list[batch.Span]:
-    """Cells that share programs run together, while those are in memory; and two groups compile at once."""
-    pairs = (zip_longest(*groups[first : first + 2]) for first in range(0, len(groups), 2))
-    return [span for pair in pairs for turn in pair for span in turn if span is not None]
 
 
 class _Planner(NamedTuple):
