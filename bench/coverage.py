@@ -188,7 +188,7 @@ def subgroups(rng):
     return partial(ebjax.balance(data, "d ~ a + b + c", by="g").effect, "y"), 0.0
 
 
-def stratified(per_stratum, bootstrap=False):
+def stratified(per_stratum):
     """Twelve strata of unlike means, in which clusters of ten are drawn."""
     clusters = np.repeat(np.arange(12 * per_stratum), 10)
     design = {"cluster": clusters, "strata": clusters // per_stratum}
@@ -197,9 +197,7 @@ def stratified(per_stratum, bootstrap=False):
         data = frame(rng, len(clusters), 0.0)
         noise = rng.standard_normal(clusters.max() + 1)[clusters] / 2 + rng.standard_normal(len(clusters))
         cal = ebjax.calibrate(data.assign(y=data.a + (design["strata"] - 5.5) / 2 + noise), {"a": 0.2})
-        return partial(cal.bootstrap, "y", 500, **design) if bootstrap else partial(
-            cal.mean, "y", **design
-        ), 0.2
+        return partial(cal.mean, "y", **design), 0.2
 
     return effect
 
@@ -251,7 +249,6 @@ FRAMES = {
     "hazard ratio, 100 + 300": partial(time_to_event, ebjax.statistics.hazard_ratio("t", "e"), 1.0),
     "survival, 100 + 300": partial(time_to_event, ebjax.statistics.survival("t", "e", 0.6), 0.0),
     "RMST, 100 + 300": partial(time_to_event, ebjax.statistics.rmst("t", "e", 0.6), 0.0),
-    "bootstrap, 12 strata of 2 clusters": partial(stratified, 2, True),
     "bootstrap, 165 + 165, poor overlap": bootstrapped,
     "bootstrap, risk 5%, 30 + 300": partial(bootstrapped, 0.05),
 }

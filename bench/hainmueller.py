@@ -41,7 +41,7 @@ def beside_published(summary, replicates=1000):
     wide.columns = pd.MultiIndex.from_product(
         [["Y1", "Y2", "Y3"], ["paper_bias", "paper_mse"]], names=["outcome", None]
     )
-    table = wide.rename_axis(KEYS).stack("outcome").reset_index().merge(summary)
+    table = wide.rename_axis(KEYS).stack("outcome", future_stack=True).reset_index().merge(summary)
     for name in "bias", "mse":
         table[name] *= 100
         variance = (100 * table[f"{name}_mcse"]) ** 2 * (1 + replicates / 1000) + 1 / 12
@@ -59,6 +59,6 @@ def main(replicates=10_000):
     for keys, rows in table.groupby(KEYS, sort=False):
         cells = [f"{r.bias:z.0f} / {r.mse:.0f} | {r.paper_bias} / {r.paper_mse}" for r in rows.itertuples()]
         print("|", " | ".join(map(str, [*keys, *cells])), "|")
-    gaps = table.set_index([*KEYS, "outcome"])[["bias_z", "mse_z"]].stack().abs()
+    gaps = table.set_index([*KEYS, "outcome"])[["bias_z", "mse_z"]].stack(future_stack=True).abs()
     print(f"\nOf {len(gaps)} figures, {(gaps > 2).sum()} are over 2 standard errors away. The largest:")
     print(gaps.nlargest(5).round(1).to_string())

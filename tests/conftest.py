@@ -1,4 +1,3 @@
-import gc
 import os
 
 import jax
@@ -10,7 +9,6 @@ import ebjax
 from ebjax.runtime import batch, programs
 
 matplotlib.use("agg")
-gc.set_threshold(200_000, 20, 20)  # tracing makes millions of small objects, and few cycles
 
 
 @pytest.fixture(scope="session", autouse=True)

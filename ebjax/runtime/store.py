@@ -59,7 +59,8 @@ def _folder() -> Path | None:
 
 def fetch(name: str, device: Any, build: Callable[[], Compiled]) -> Compiled:
     """The stored program of this name, or else a new one, which is then stored."""
-    if (folder := _folder()) is None:
+    # A program that came from JAX's own disk cache loses its kernels when it is saved again.
+    if jax.config.values["jax_compilation_cache_dir"] or (folder := _folder()) is None:
         return build()
     hardware = device.client.platform_version, device.device_kind, device.id, _processor()
     settings = os.environ.get("XLA_FLAGS"), sorted(jax.config.values.items())

@@ -83,7 +83,7 @@ def _assess(asked: Asked, one: tuple[Arranged, tuple[Array, ...], Fitted]) -> Ar
 
 
 def _bootstrap(
-    shared: tuple[Asked, Array], one: tuple[tuple[Arranged, tuple[Array, ...], Fitted], Leaf]
+    shared: tuple[Asked, Leaf], one: tuple[tuple[Arranged, tuple[Array, ...], Fitted], Leaf]
 ) -> Array:
     (asked, key), ((sample, columns, fitted), index) = shared, one
     (measure, sampling), weigher = asked.on(sample, columns), asked.recipe.weigher

@@ -3,7 +3,9 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -103,3 +105,10 @@ def test_no_data_or_name_or_function_of_the_users_is_stored(solve, tmp_path, mon
     stored = b"".join(path.read_bytes() for path in before)
     assert before == set((tmp_path / "programs").iterdir())
     assert b"secret_name" not in stored and not any(value.tobytes() in stored for value in data.a.to_numpy())
+
+
+def test_nothing_is_stored_while_jaxs_own_cache_is_on(solve, tmp_path, monkeypatch):
+    values = jax.config.values | {"jax_compilation_cache_dir": "elsewhere"}
+    monkeypatch.setattr(store, "jax", SimpleNamespace(config=SimpleNamespace(values=values)))
+    solve()
+    assert not list(tmp_path.rglob("*.program"))
