@@ -73,7 +73,7 @@ def prepare_transport(
     written = regressors.written.terms
     assert isinstance(written, ByArm)
     target = TargetRows(written.blocks[0], layout.gather(shares) * layout.real)
-    return replace(prepared, targets=regressors.means(shares)[None], target_rows=target)
+    return replace(prepared, targets=regressors.sums([shares]), target_rows=target)
 
 
 def _part(variable: Variable, rows: slice) -> Variable:

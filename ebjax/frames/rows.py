@@ -25,7 +25,7 @@ from ebjax.frames.missing_codes import as_written, find_codes
 from ebjax.runtime.machine import threaded
 
 MISSING = ("raise", "drop", "indicator")
-_BEFORE_FITTING = "Drop or fill those rows before fitting, so that the weights balance the rows that count."
+BEFORE_FITTING = "Drop or fill those rows before fitting, so that the weights balance the rows that count."
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Rows:
 
     def categories(self, given: Any, role: str) -> tuple[Hashable, Categories]:
         name, found = read_groups(self.data, given, role)
-        require_complete(name, values := found.at(self.kept), _BEFORE_FITTING)
+        require_complete(name, values := found.at(self.kept), BEFORE_FITTING)
         return name, values
 
 

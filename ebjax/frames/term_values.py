@@ -70,9 +70,12 @@ class TermValues:
         found = np.concatenate([*columns, *map(of_levels, self.coded)], axis=-1)
         return found[..., np.argsort(np.concatenate([self.numeric, *(one.positions for one in self.coded)]))]
 
-    def means(self, shares: Vector) -> Vector:
+    def sums(self, weights: Sequence[Vector], rows: Vector | slice = slice(None)) -> Vector:
+        """(weights, terms), where each of `weights` has an entry for each of these rows."""
         return self.describe(
-            lambda values: np.array(shares @ values), lambda coded: coded.sums(shares), len(shares)
+            lambda values: np.array(weights) @ values[rows],
+            lambda coded: np.array([coded.sums(one, rows) for one in weights]),
+            len(weights[0]),
         )
 
     def ranges(self, rows: Vector) -> Vector:

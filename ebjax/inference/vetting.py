@@ -10,7 +10,7 @@ from jax import Array
 from ebjax.errors import DataError
 from ebjax.inference import streams
 from ebjax.runtime.programs import Program, is_ours
-from ebjax.statistics.statistic import Measure
+from ebjax.statistics.statistic import Measure, parts_of
 from ebjax.weights.layout import Membership
 from ebjax.weights.weigher import Weights
 
@@ -28,9 +28,6 @@ def vetted(measure: Measure, weights: Weights, name: str) -> Measure:
         return replace(measure, smooth=False)
 
 
-_parts = Program(Measure.parts)
-
-
 def _refuse_reading_weightless_rows(measure: Measure, weights: Weights, name: str) -> None:
     # Uneven weights keep a quantile off the exact ties that round-off would tip either way.
     shares = weights.shares * np.random.default_rng(0).uniform(0.9, 1.1, len(weights.shares))
@@ -40,8 +37,8 @@ def _refuse_reading_weightless_rows(measure: Measure, weights: Weights, name: st
     arm, columns, fewer = jax.tree.map(
         lambda vector: vector[shares > 0], (measure.arms.codes, measure.columns, shares)
     )
-    with_them = _parts(measure, Weights(shares, shares))
-    without = _parts(
+    with_them = parts_of(measure, Weights(shares, shares))
+    without = parts_of(
         replace(measure, arms=Membership(arm, measure.arms.count), columns=columns), Weights(fewer, fewer)
     )
     size = max((np.abs(column).max() for column in measure.columns), default=1.0)

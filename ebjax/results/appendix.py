@@ -14,6 +14,7 @@ from ebjax.report.axes import list_height
 from ebjax.report.page import Picture, page
 from ebjax.report.summary import Summary
 from ebjax.results import curves
+from ebjax.results.balance_table import balance_table
 from ebjax.results.bootstrap import Bootstrap
 from ebjax.results.effect import Effect
 from ebjax.results.sample import WeightedSample
@@ -70,7 +71,7 @@ def write_report(
         )
     if bootstrap is not None:
         contents += [bootstrap._describe(), Picture("Bootstrap replicates", partial(bootstrap.plot, None))]
-    table = sample.balance_table().filter(regex="^(target|mean|smd|correlation)")
+    table = balance_table(sample._weighting, sample._targets, shape=False)
     notes = sample._all_notes()
     if len(table) > _MOST_ROWS:
         notes.insert(0, f"Shown: the {_MOST_ROWS} of {len(table):,} terms least balanced before.")

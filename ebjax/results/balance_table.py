@@ -160,20 +160,11 @@ def _ks(first: Vector, first_shares: list[Vector], second: Vector, second_shares
     return np.array(distances)
 
 
-def _sums(prepared: Prepared, rows: Vector, weights: list[Vector]) -> Vector:
-    """(weights, terms)"""
-    return prepared.regressors.describe(
-        lambda values: np.array(weights) @ values[rows],
-        lambda coded: np.array([coded.sums(one, rows) for one in weights]),
-        len(rows),
-    )
-
-
 def _against_targets(
     prepared: Prepared, rows: Vector, shares: list[Vector], targets: Vector
 ) -> dict[str, Vector]:
     """A target that is only a ceiling or a floor has no imbalance on its allowed side."""
-    means, sides = _sums(prepared, rows, shares), np.array([term.side for term in prepared.terms])
+    means, sides = prepared.regressors.sums(shares, rows), np.array([term.side for term in prepared.terms])
     targets = np.append(targets, [np.nan] * (len(sides) - len(targets)))
     gaps = np.where((means - targets) * sides > 0, 0.0, means - targets) / standard_deviations(
         prepared, [rows]
@@ -189,7 +180,7 @@ def _against_targets(
 
 def _against_dose(prepared: Prepared, rows: Vector, shares: list[Vector]) -> dict[str, Vector]:
     dose = np.asarray(prepared.variables[prepared.arms.name])[rows]
-    found = _sums(prepared, rows, shares + [one * (dose - one @ dose) for one in shares])
+    found = prepared.regressors.sums(shares + [one * (dose - one @ dose) for one in shares], rows)
     found[2:] /= standard_deviations(prepared, [rows]) * np.sqrt(moments(dose, shares[0], False)[1])
     return dict(
         zip(["mean_before", "mean_after", "correlation_before", "correlation_after"], found, strict=True)

@@ -11,11 +11,8 @@ from ebjax.report.axes import Axes
 from ebjax.results.effect import Effect
 from ebjax.results.question import ask
 from ebjax.results.weighting import Weighting
-from ebjax.runtime.programs import Program
 from ebjax.statistics import dose_response, survival
-from ebjax.statistics.statistic import Measure
-
-_parts = Program(Measure.parts)
+from ebjax.statistics.statistic import parts_of
 
 
 def _points(weighting: Weighting, arms: int) -> int:
@@ -33,7 +30,7 @@ def plot_survival(
     end = min(own.max() for own in followed.values())
     steps = np.union1d(times[(events > 0) & (times < end)], [0, end])
     steps = steps[np.linspace(0, len(steps) - 1, min(len(steps), 2000)).astype(int)]
-    curves = _parts(ask(weighting, survival(time, event, steps), groups=arms).measure, weighting.weights)
+    curves = parts_of(ask(weighting, survival(time, event, steps), groups=arms).measure, weighting.weights)
     grid = np.linspace(0, end, _points(weighting, len(names)))
     table = Effect._of(
         ask(weighting, survival(time, event, grid), groups=arms._replace(compared=False), **options)

@@ -13,6 +13,7 @@ from ebjax.frames.arms import Arms
 from ebjax.frames.columns import as_numbers, missing_rows, require_complete, subset
 from ebjax.frames.covariates import Encoding, read_columns
 from ebjax.frames.formula import Factor, parse_model
+from ebjax.frames.rows import BEFORE_FITTING
 from ebjax.frames.term import Level, Term, product
 from ebjax.results.weighting import Weighting
 from ebjax.runtime.machine import Vector
@@ -80,9 +81,7 @@ class Frame:
         """A value may be missing where the weight is 0. Another row's stands in, and counts for nothing."""
         weighting, prepared = self.weighting, self.weighting.prepared
         if (missing := missing_rows(name, values)) is not None:
-            remedy = (
-                "Drop or fill those rows before fitting, so that the weights balance the rows that count."
-            )
+            remedy = BEFORE_FITTING
             if weighting.weigher.has_targets and prepared.targets is None:
                 remedy = (
                     f"Fit with observed=data[{name!r}].notna(), which keeps those rows in the target population; "

@@ -12,7 +12,7 @@ from jax import Array
 
 from ebjax.errors import DataError, check_choice
 from ebjax.runtime.machine import Vector
-from ebjax.runtime.programs import Code, Leaf, constant, is_ours
+from ebjax.runtime.programs import Code, Leaf, Program, constant, is_ours
 from ebjax.statistics.adjustment import Adjustment
 from ebjax.weights.layout import Membership
 from ebjax.weights.weigher import Weights
@@ -122,6 +122,9 @@ class Measure:
 
     def __call__(self, weights: Weights) -> Array:
         return self.figures(self.parts(weights))
+
+
+parts_of = Program(Measure.parts)
 
 
 class Statistic:
