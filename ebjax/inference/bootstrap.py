@@ -11,7 +11,7 @@ from jax import Array
 from ebjax.inference.sampling import Sampling, TargetRows
 from ebjax.runtime.batch import Batch
 from ebjax.runtime.machine import Vector
-from ebjax.runtime.programs import Code, Leaf, Program, Tree
+from ebjax.runtime.programs import Leaf, Program, Tree
 from ebjax.solver.dual import Status
 from ebjax.statistics.statistic import Measure
 from ebjax.weights.weigher import Data, Fitted, Weigher, Weights, unless_failed
@@ -56,9 +56,6 @@ class _Measuring:
                 population=mass if focal is None else mass * (resample.sampling.arms.codes == focal)
             )
         return self.function(arguments, weights)
-
-    def __repr__(self) -> str:
-        return repr(Code.ours(self.function))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from ebjax.runtime.programs import Leaf, Program, Tree
 from ebjax.statistics.adjustment import Adjustment
 from ebjax.statistics.statistic import SCALES, Measure
 from ebjax.weights.layout import ByArm, Membership
-from ebjax.weights.weigher import Data, Fitted, Weigher, Weights, Within, each_figure, normalised
+from ebjax.weights.weigher import Data, Fitted, Influence, Weigher, Weights, Within, each_figure, normalised
 
 VARIANCES = ("corrected", "asymptotic")
 _MANY_EVENTS = 20.0  # effective events, from which a share's estimated variance is believed
@@ -37,7 +37,8 @@ class Analysis(NamedTuple):
     """A measure's P figures and their variances, which are NaN where an arm has only one row or cluster."""
 
     parts: Leaf  # (arms, m)
-    influence: Leaf  # (P, N), uncorrected
+    influence: Leaf  # (N,), of the first figure, uncorrected
+    fixed_weights_se: Leaf  # (P,), roughly, if the weights did not respond to the rows
     corrected: Variance
     asymptotic: Variance
     evidence: Leaf  # (P, fields of `Evidence`), for the corrected interval
@@ -62,9 +63,9 @@ def analyse(weigher: Weigher, data: Data, fitted: Fitted, asking: Asking, levera
         else np.ones((len(measure.contrasts), sampling.arms.count))
     )
 
-    def spread_of(measure: Measure, by_part: bool) -> tuple[Array, Array, Array, Spread]:
-        found, influence = weigher.influence(data, fitted, measure.parts if by_part else measure)
-        corrected = influence
+    def spread_of(measure: Measure, by_part: bool) -> tuple[Influence, Array, Spread]:
+        found = weigher.influence(data, fitted, measure.parts if by_part else measure)
+        influence = corrected = found.terms
         if weigher.smooth and leverages is not None:
             hats = (
                 leverages
@@ -81,9 +82,9 @@ def analyse(weigher: Weigher, data: Data, fitted: Fitted, asking: Asking, levera
             spread = spread._replace(
                 **{name: jnp.append(getattr(spread, name), extra, -1) for name in Spread._fields[:3]}
             )
-        return found, influence, corrected, spread
+        return found, corrected, spread
 
-    _, influence, corrected, spread = spread_of(measure, by_part)
+    (_, influence, fixed_weights_se), corrected, spread = spread_of(measure, by_part)
     parts, alone = measure.parts(weights), ~(spread.concentration < ALONE)
     defined = jnp.repeat(jnp.where(jnp.any(alone & (involved > 0), axis=1), jnp.nan, 1.0), parts.shape[1])
     values, move = jax.linearize(measure.figures, parts)
@@ -118,9 +119,10 @@ def analyse(weigher: Weigher, data: Data, fitted: Fitted, asking: Asking, levera
         "plain": standard_errors(of_figures(spread.plain)),
     } | dict(zip(["skew_down", "skew_up"], skews * measure.skewed, strict=True))
     if guard is not None:
-        found["adjusted"], *_, guarded = spread_of(replace(measure, adjustment=guard), False)
+        adjusted, _, guarded = spread_of(replace(measure, adjustment=guard), False)
+        found["adjusted"] = adjusted.values
         found["adjusted_se"] = standard_errors(guarded.corrected)
-    if variances.parts is not None and measure.by_arm:
+    if variances.parts is not None and (measure.by_arm or measure.shares):
         found |= _shares(measure, parts, variances.parts, 1 / sampling.arms.concentration(weights.shares))
         binary = ~jnp.isnan(found["share"])
         found["freedom"] = jnp.where(binary, clustered, found["freedom"])
@@ -128,7 +130,9 @@ def analyse(weigher: Weigher, data: Data, fitted: Fitted, asking: Asking, levera
     evidence = jnp.stack(
         [found.get(name, jnp.full_like(values, jnp.nan)) for name in Evidence._fields], axis=-1
     )
-    return Analysis(parts, influence, variances, variance(spread.asymptotic), evidence)
+    if by_part:
+        fixed_weights_se = jnp.linalg.norm(jax.jacfwd(move)(parts) * fixed_weights_se, axis=(1, 2))
+    return Analysis(parts, influence[0], fixed_weights_se, variances, variance(spread.asymptotic), evidence)
 
 
 def _through_targets(
@@ -142,9 +146,8 @@ def _through_targets(
         return (moved.parts if by_part else moved)(weigher.weigh(data._replace(terms=terms), fitted))
 
     slopes = jax.jacrev(figures)(data.arms.targets)
-    return each_figure(target.influence, slopes.reshape(-1, slopes.shape[-1])).reshape(
-        *slopes.shape[:-1], 1, -1
-    )
+    influence = each_figure(target.influence, slopes.reshape(-1, slopes.shape[-1]), len(target.shares))
+    return influence.reshape(*slopes.shape[:-1], 1, -1)
 
 
 def _shape(influence: Array, corrected: Array, weights: Weights, arms: Membership) -> tuple[Array, Array]:
@@ -165,7 +168,7 @@ def _shape(influence: Array, corrected: Array, weights: Weights, arms: Membershi
             skewness = (third - 3 * first * second + 2 * first**3) / (second - first**2) ** 1.5
             return members @ jnp.sum(figure[1] ** 2, axis=0), skewness
 
-        variances, skewness = each_figure(of_figure, (influence, corrected))
+        variances, skewness = each_figure(of_figure, (influence, corrected), len(shares))
         skewness = jnp.sign(skewness) * jnp.maximum(jnp.abs(skewness) - jnp.sqrt(6 / count), 0.0)
         return variances, skewness * cube / square**1.5, jnp.sum(members)
 
@@ -210,7 +213,9 @@ def analyse_groups(within: Within, data: Data, fitted: Fitted, asking: Asking, l
         adjustment, guard = (
             one and replace(one, terms=part) for one, part in zip(adjustments, adjusters, strict=True)
         )
-        arms = Membership(codes, sampling.arms.count, terms.edges)
+        # Arms that are compared within one calibrated sample are mixed in its block.
+        in_runs = len(terms.blocks) == sampling.arms.count
+        arms = Membership(codes, sampling.arms.count, terms.edges if in_runs else None)
         total = measure.total * jnp.sum(inner.population(group)) / size
         own = replace(measure, arms=arms, columns=columns, total=total, adjustment=adjustment)
         asked = Asking(

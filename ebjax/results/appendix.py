@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -31,6 +32,13 @@ def resampling_options(options: dict[str, Any]) -> dict[str, Any]:
         name: options.pop(name) for name in ("replicates", "seed", "kind") if name in options
     }
     return found if found.get("replicates") else {}
+
+
+def check_page_path(path: str | os.PathLike[str] | None) -> None:
+    if path is not None and Path(path).suffix.lower() not in ("", ".html", ".htm"):
+        raise DataError(
+            f"A report is a web page, so {path} should end in .html. Word and browsers open that."
+        )
 
 
 def sensitivity_contents(
@@ -120,6 +128,6 @@ def _of_effect(effect: Effect, options: dict[str, Any]) -> Contents:
                 partial(curves.plot_dose_response, weighting, *statistic.columns, **options),
             )
         )
-    elif question.index is not None or weighting.prepared.groups is not None:
+    elif question.index is not None or effect._has_subgroups:
         contents.append(Picture("Each estimate with its interval", effect.plot))
     return contents

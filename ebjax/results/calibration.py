@@ -1,7 +1,6 @@
 """The result of `calibrate`."""
 
 import os
-import re
 from dataclasses import dataclass
 from itertools import compress
 from numbers import Real
@@ -12,18 +11,15 @@ import pandas as pd
 
 from ebjax.errors import DataError, check_count, listing
 from ebjax.frames.arms import Arms, read_arms
-from ebjax.frames.columns import Categories, as_categories, as_variable, column
 from ebjax.report.axes import Axes
 from ebjax.results import curves
-from ebjax.results.appendix import resampling_options, write_report
+from ebjax.results.appendix import check_page_path, resampling_options, write_report
 from ebjax.results.bootstrap import Bootstrap
 from ebjax.results.effect import Effect
+from ebjax.results.outcomes import MOST_LEVELS
 from ebjax.results.question import Question, ask
 from ebjax.results.resampling import Plan
 from ebjax.results.sample import WeightedSample
-from ebjax.statistics.means import Means
-
-_MOST_LEVELS = 100  # of a column whose shares, or means by level, are asked for
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,17 +69,15 @@ class Calibration(WeightedSample):
             raise DataError(
                 "An effect needs a treatment column, or versus=, or both. For a mean, use mean()."
             )
+        if versus is not None:
+            _check_comparator(versus)
         own = Effect._of(self._ask(outcome, treatment, treated, scale=scale, **options))
         if versus is None:
             return own
-        if (
-            np.shape(versus) != (2,)
-            or not all(isinstance(part, Real) and np.isfinite(part) for part in versus)
-            or versus[1] < 0
-            or own._question.index is not None
-        ):
+        if len(own._question.labels) > 1:
             raise DataError(
-                f"versus is one published estimate and its se, for one outcome and contrast; not {versus!r}."
+                f"versus is one published estimate, for one outcome and contrast, but {len(own._question.labels)} "
+                f"figures were asked for: {listing(own._question.labels)}. Ask for each with its own comparator."
             )
         (value, se), scale = versus, own._question.measure.scale
         odds = treatment is None and scale == "odds_ratio"
@@ -129,6 +123,7 @@ class Calibration(WeightedSample):
         With an outcome, `options` are those of `mean` or `effect`, and `replicates`, `seed` and `kind` to add
         a bootstrap.
         """
+        check_page_path(path)
         resampling, effect = resampling_options(options), None
         if outcome is not None:
             compares = options.get("treatment") is not None or options.get("versus") is not None
@@ -149,12 +144,16 @@ class Calibration(WeightedSample):
     ) -> Question:
         if "adjust" in options:
             raise DataError("A calibration takes no adjust: the published population's rows are unknown.")
-        outcome = self._with_levels(outcome)
+        if options.pop("versus", None) is not None:
+            raise DataError(
+                "A published comparator cannot be resampled, so versus= has no bootstrap. effect(versus=) gives its "
+                "interval, and report(versus=) does without replicates=."
+            )
         if by is not None:
             if treatment is not None:
                 raise DataError("by= is for means. For effects within subgroups, calibrate with by=.")
             name, (codes, levels, _) = self._weighting.prepared.rows.categories(by, "by")
-            check_count(f"The number of levels of {name!r}", len(levels), 1, _MOST_LEVELS)
+            check_count(f"The number of levels of {name!r}", len(levels), 1, MOST_LEVELS)
             if empty := list(compress(levels, np.bincount(codes, self._weighting.by_row) == 0)):
                 raise DataError(
                     f"The by= level {listing(empty)} has no weight, and so no mean. Drop or merge it."
@@ -162,23 +161,14 @@ class Calibration(WeightedSample):
             return ask(self._weighting, outcome, groups=Arms(name, codes, levels, compared=False), **options)
         return ask(self._weighting, outcome, groups=self._arms(treatment, treated), **options)
 
-    def _with_levels(self, outcome: Any) -> Any:
-        """For a column of text, or one written as C(name), the indicators of its levels."""
-        rows = self._weighting.prepared.rows
-        if not isinstance(outcome, str):
-            return outcome
-        wrapped = None if outcome in rows.data else re.fullmatch(r"C\((.+)\)", outcome)
-        values = column(rows.data, wrapped[1] if wrapped else outcome)
-        found = as_categories(values) if wrapped else as_variable(values)
-        if not isinstance(found, Categories) or not (
-            wrapped or any(isinstance(level, str) for level in found.levels)
-        ):
-            return outcome
-        check_count(f"The number of levels of {values.name!r}", len(found.levels), 1, _MOST_LEVELS)
-        used, known = set(found.at(rows.kept).levels), np.where(found.codes < 0, np.nan, 1.0)
-        indicators = [
-            pd.Series(known * (found.codes == code), values.index, name=f"{values.name}[{level}]")
-            for code, level in enumerate(found.levels)
-            if level in used
-        ]
-        return Means(indicators, True)
+
+def _check_comparator(versus: Any) -> None:
+    pair = isinstance(versus, list | tuple | np.ndarray | pd.Series) and len(versus) == 2
+    value, se = versus if pair else (np.nan, np.nan)
+    if isinstance(se, list | tuple | np.ndarray):
+        raise DataError(
+            "versus is one published estimate and its se, not its interval. From a 95% interval, the se is "
+            "(high - low) / 3.92; for an anchored ratio, whose se is of its log, it is log(high / low) / 3.92."
+        )
+    if not all(isinstance(part, Real) and np.isfinite(float(part)) for part in (value, se)) or se < 0:
+        raise DataError(f"versus is one published estimate and its se, as in (0.8, 0.15); not {versus!r}.")

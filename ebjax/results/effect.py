@@ -17,6 +17,7 @@ from ebjax.report.axes import Axes
 from ebjax.report.summary import Printable, Summary, number
 from ebjax.results.question import Question
 from ebjax.results.resampling import Plan
+from ebjax.results.subgroups import Subgroups, rows_in_subgroups, sizes_of_arms, why_no_subgroups
 from ebjax.runtime.machine import Vector
 from ebjax.runtime.programs import Program
 from ebjax.statistics.adjustment import Adjustment
@@ -40,19 +41,19 @@ class Effect(Printable):
     @classmethod
     def _of(cls, question: Question, replicates: Vector | None = None) -> "Effect":
         """A statistic with no useful gradient takes its variance from bootstrap `replicates`, or new ones."""
-        analysis, measure = question.analyse(), question.measure
-        if measure.adjustment is not None and np.isnan(analysis.parts).any():
-            raise DataError(
-                "A term of adjust does not vary in one arm, yet differs from the target population there, "
-                "so the regression cannot reach that population. Drop or coarsen the term."
-            )
+        measure = question.measure
+        # Code that could not be captured is run now for all that may be asked later.
+        analysis = question.analyse(by_part=question.calls_python)
         if not np.isfinite(analysis.evidence[:, 0]).all():
-            raise DataError(question.statistic.undefined(measure, question.reading, analysis.parts))
+            raise DataError(question.why_undefined(measure, question.reading, analysis.parts))
         if not measure.smooth:
             if replicates is None:
                 replicates = Plan().run(question.weighting, question.sampling, figures_and_parts, measure)
             analysis = _with_variance_of(replicates[np.isfinite(replicates[:, 0])], analysis)
-        return cls(question, analysis, analysis.evidence_for(question.variance))
+        effect = cls(question, analysis, analysis.evidence_for(question.variance))
+        if question.calls_python and effect._has_subgroups:
+            _ = effect._within
+        return effect
 
     def _less(self, published: float, se: float) -> "Effect":
         """This effect less an independent one."""
@@ -60,8 +61,7 @@ class Effect(Printable):
 
     @cached_property
     def _columns(self) -> dict[str, Vector]:
-        table = self._evidence.table(self._question.measure.scale, self._question.level)
-        return table | {"p_value": np.where(self._by_construction, np.nan, table["p_value"])}
+        return self._question.columns(self._evidence, self._by_construction)
 
     @property
     def estimate(self) -> float | pd.Series:
@@ -102,50 +102,60 @@ class Effect(Printable):
             parts = getattr(self._question.analyse(by_part=True), self._question.variance).parts
         return self._by_arm(np.sqrt(np.einsum("aam->am", parts)))
 
-    def _group_evidence(self) -> Evidence:
-        evidence = self._question.analyse_groups().evidence_for(self._question.variance)
-        return (
-            evidence
-            if self._question.measure.smooth
-            else evidence._replace(se=np.full_like(evidence.se, np.nan))
-        )
+    def _why_no_subgroups(self) -> str | None:
+        if self._compared:
+            return "A published comparator has no subgroups. For the sample's own, leave out versus=."
+        return why_no_subgroups(self._question)
+
+    @property
+    def _has_subgroups(self) -> bool:
+        return self._why_no_subgroups() is None
 
     @cached_property
-    def _subgroups(self) -> pd.DataFrame:
-        question, prepared = self._question, self._question.weighting.prepared
-        if prepared.groups is None:
-            raise DataError("There are no subgroups: fit with by=.")
-        columns = self._group_evidence().table(question.measure.scale, question.level)
-        table = pd.DataFrame({name: values.ravel() for name, values in columns.items()})
-        table["rows"] = np.repeat(np.bincount(prepared.groups.codes), len(self._evidence.value))
-        levels = prepared.group_index
-        if question.index is None:
-            return table.set_axis(levels)
-        return table.set_axis(crossed_index(levels, question.index))
+    def _within(self) -> Subgroups:
+        if (reason := self._why_no_subgroups()) is not None:
+            raise DataError(reason)
+        return Subgroups.of(self._question)
 
     @property
     def subgroups(self) -> pd.DataFrame:
-        """With `by=`, the effects within each level."""
-        return self._subgroups.copy()
+        """With `by=`, the effects within each level; NaN where a level's own rows cannot give one."""
+        question = self._question
+        prepared = question.weighting.prepared
+        columns = question.columns(self._within.evidence, self._within.by_construction)
+        table = pd.DataFrame({name: values.ravel() for name, values in columns.items()})
+        table["rows"] = rows_in_subgroups(question).ravel()
+        levels = prepared.group_index
+        return table.set_axis(levels if question.index is None else crossed_index(levels, question.index))
 
     def table(self) -> pd.DataFrame:
         """A row per effect, with the rows, clusters and effective sample sizes that a paper reports."""
-        question, weighting = self._question, self._question.weighting
+        question = self._question
         table = pd.DataFrame(self._columns, question.labels, copy=True)
+        if not question.arms.compared:
+            sizes = sizes_of_arms(question).iloc[question.reported_arms]
+            repeats = len(question.reading.labels)
+            return table.assign(**{name: np.repeat(sizes[name].to_numpy(), repeats) for name in sizes})
+        weighting = question.weighting
         table["rows"] = len(weighting.prepared.rows)
         table["clusters"] = int(question.sampling.count) if question.clustered else np.nan
-        for level, ess in zip(weighting.prepared.arms.levels, weighting.ess, strict=True):
-            table["ess" if len(weighting.ess) == 1 else f"ess[{level}]"] = ess
+        if len(weighting.ess) == 1:
+            table["ess"] = weighting.ess[0]
+        if len(question.arms.levels) > 1:
+            own = question.arms is weighting.prepared.arms
+            by_arm = weighting.ess if own else sizes_of_arms(question)["ess"]
+            for level, ess in zip(question.arms.levels, by_arm, strict=True):
+                table[f"ess[{level}]"] = ess
         return table
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Each estimate with its interval: a list of outcomes from left to right, and else from the top down."""
         question, table = self._question, self.table()
         across = question.reading.several and len(question.contrasts) == 1 and question.statistic.by_arm
-        if question.weighting.prepared.groups is not None and question.index is None:
-            table = pd.concat([self._subgroups, table.set_axis(["all"])]).rename_axis(
-                ", ".join(map(str, self._subgroups.index.names))
-            )
+        if self._has_subgroups and question.index is None:
+            subgroups = self.subgroups
+            table = pd.concat([subgroups, table.set_axis(["all"])])
+            table = table.rename_axis(", ".join(map(str, subgroups.index.names)))
         scale = question.measure.scale
         compares = self._compared or (question.arms.compared and len(question.arms.levels) > 1)
         null = float(natural(np.zeros(()), scale)) if compares else None
@@ -172,23 +182,14 @@ class Effect(Printable):
 
     @cached_property
     def _by_construction(self) -> Vector:
-        """Effects on outcomes that are a sum of balanced terms: zero with no error, whatever the truth."""
-        question, evidence = self._question, self._evidence
-        if not question.statistic.is_mean:
-            return np.zeros(len(evidence.value), bool)
-        spread = np.array([np.std(y[:: len(y) // 10_000 + 1]) for y in question.measure.columns])
-        level = np.abs(self._analysis.parts).max(axis=0)
-        dust = (1e-6 * spread + 1e-13 * level) / (1.0 if question.measure.scale == "difference" else level)
-        return np.maximum(np.abs(evidence.value), evidence.se) <= np.tile(dust, len(question.contrasts))
+        return self._question.by_construction(self._analysis, self._evidence)
 
     def _construction_notes(self) -> list[str]:
-        note = "{} is balanced by construction, as a sum of balanced terms: it tests nothing."
         labels = self._question.labels[self._by_construction]
-        return (
-            [note.format(", ".join(map(str, labels))).replace(" is ", ": each is ", len(labels) > 1)]
-            if len(labels)
-            else []
-        )
+        if not len(labels):
+            return []
+        subject = ", ".join(map(str, labels)) + ": each" * (len(labels) > 1)
+        return [f"{subject} is balanced by construction, as a sum of balanced terms: it tests nothing."]
 
     @property
     def _title(self) -> str:
@@ -268,12 +269,8 @@ class Effect(Printable):
         )
         if np.isnan(self._evidence.se).any():
             parts.append("One row carries all of an arm's weight, so there is no standard error.")
-        if self._question.weighting.prepared.groups is not None:
-            parts += ["Within subgroups:", self._subgroups]
-            if self._subgroups["se"].isna().any():
-                parts.append(
-                    "A subgroup has no standard error without a gradient, or with one row or cluster in an arm."
-                )
+        if self._has_subgroups:
+            parts += ["Within subgroups:", self.subgroups, *self._within.notes()]
         return Summary(self._title, parts)
 
 

@@ -12,7 +12,7 @@ from ebjax.errors import DataError
 from ebjax.frames.columns import Vector
 from ebjax.report.axes import Axes
 from ebjax.results import curves
-from ebjax.results.appendix import resampling_options, sensitivity_contents, write_report
+from ebjax.results.appendix import check_page_path, resampling_options, sensitivity_contents, write_report
 from ebjax.results.bootstrap import Bootstrap
 from ebjax.results.effect import Effect
 from ebjax.results.frontier import Frontier
@@ -58,7 +58,8 @@ class Fit(WeightedSample):
         """The effect on an outcome, with a standard error that counts the weights as estimated.
 
         Args:
-            outcome: A column name, a list of them, an array, or a `Statistic`.
+            outcome: A column name, a list of them, an array, or a `Statistic`. A categorical stands for
+                each level's share.
             cluster: The column, or array, that says which rows were sampled together.
             strata: The same for strata, within which the rows or clusters were sampled.
             scale: "difference" (the default), "ratio" or "odds_ratio".
@@ -144,6 +145,7 @@ class Fit(WeightedSample):
         `targets` add those parts of the sensitivity analysis. The page names no row of the data, except the
         first few that were trimmed.
         """
+        check_page_path(path)
         resampling = resampling_options(options)
         question = ask(self._weighting, outcome, **options)
         bootstrap = self.bootstrap(outcome, **resampling, **options) if resampling else None

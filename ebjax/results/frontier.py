@@ -65,7 +65,9 @@ class Frontier(Printable):
                 gaps = means[0, units > 0] / units[units > 0]
             else:
                 gaps = np.array(prepared.arms.coefficients) @ means / deviations
-            effect = question.evidence(refit).table(question.measure.scale, question.level)
+            analysis = question.analyse(refit)
+            evidence = analysis.evidence_for(question.variance)
+            effect = question.columns(evidence, question.by_construction(analysis, evidence))
             return {"imbalance": np.abs(gaps).max(), "ess": refit.ess[reweighted].sum()} | {
                 k: v[0] for k, v in effect.items()
             }

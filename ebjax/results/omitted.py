@@ -24,11 +24,18 @@ from ebjax.weights.weigher import Data, Fitted, Weigher, unless_failed
 
 
 @Program
-def _gradient_in_targets(weigher: Weigher, data: Data, fitted: Fitted, measure: Measure) -> Array:
-    def figure(shift: Array) -> Array:
-        return measure(weigher.weigh(data._replace(shift=shift), fitted))[0]
+def _gradient_in_targets(
+    weigher: Weigher, data: Data, fitted: Fitted, measure: Measure
+) -> tuple[Array, Array]:
+    """In those of the weights, and in those at which the adjusting regression is evaluated."""
+    adjustment = measure.adjustment
 
-    return jax.grad(figure)(jnp.zeros_like(data.origin))
+    def figure(shift: Array, of_adjusters: Array) -> Array:
+        moved = replace(measure, adjustment=adjustment and replace(adjustment, shift=of_adjusters))
+        return moved(weigher.weigh(data._replace(shift=shift), fitted))[0]
+
+    adjusters = 0 if adjustment is None else len(adjustment.considered)
+    return jax.grad(figure, (0, 1))(jnp.zeros_like(data.origin), jnp.zeros(adjusters))
 
 
 def target_derivatives(question: Question) -> pd.Series:
@@ -37,7 +44,13 @@ def target_derivatives(question: Question) -> pd.Series:
         raise DataError("Propensity weights have no targets to move.")
     question.require_outcomes_everywhere("Moving a target")
     written = prepared.written
-    slopes = written.narrow(_gradient_in_targets(at.weigher, at.data, at.fitted, question.measure))
+    through_weights, through_regression = _gradient_in_targets(
+        at.weigher, at.data, at.fitted, question.measure
+    )
+    slopes = written.narrow(through_weights)
+    if question.adjusters is not None:
+        among_adjusters, among_own = question.shared_terms
+        slopes[among_own] += question.adjusters.written.narrow(through_regression)[among_adjusters]
     shares = [(coded.positions, coded.sums(prepared.population)) for coded in prepared.regressors.coded]
 
     def along_moves(by_target: Vector) -> Vector:

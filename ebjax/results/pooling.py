@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,8 @@ import pandas as pd
 from ebjax.errors import DataError
 from ebjax.inference.intervals import Evidence
 from ebjax.results.effect import Effect
+from ebjax.results.subgroups import Subgroups
+from ebjax.runtime.machine import Vector
 
 
 def pool(effects: Iterable[Effect]) -> Effect:
@@ -70,10 +73,21 @@ class Pooled(Effect):
         mean: pd.DataFrame = sum(part.table() for part in self._parts) / len(self._parts)
         return mean.assign(**self._columns)
 
-    def _group_evidence(self) -> Evidence:
-        if not all(part._subgroups.index.equals(self._parts[0]._subgroups.index) for part in self._parts):
+    @cached_property
+    def _within(self) -> Subgroups:
+        each = [part._within for part in self._parts]
+        levels = self._parts[0].subgroups.index
+        if not all(part.subgroups.index.equals(levels) for part in self._parts):
             raise DataError("The imputations have different subgroups, so those cannot be pooled.")
-        return _rubin([part._group_evidence() for part in self._parts])
+        return Subgroups(
+            _rubin([one.evidence for one in each]),
+            np.all([one.by_construction for one in each], axis=0),
+            [reason for one in each for reason in one.undefined],
+        )
+
+    @cached_property
+    def _by_construction(self) -> Vector:
+        return np.all([part._by_construction for part in self._parts], axis=0)
 
     def _interval_notes(self) -> list[str]:
         within = np.mean([part._evidence.se**2 for part in self._parts], axis=0)

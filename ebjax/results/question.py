@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
+from jax import Array
 
 from ebjax.errors import DataError, check_choice, check_level, listing
 from ebjax.frames.arms import Arms
@@ -19,15 +20,18 @@ from ebjax.inference.influence import VARIANCES, Analysis, Asking, analyse, anal
 from ebjax.inference.intervals import Evidence
 from ebjax.inference.sampling import Sampling, Strata
 from ebjax.inference.vetting import vetted
+from ebjax.results.outcomes import as_statistic
 from ebjax.results.source import Frame
 from ebjax.results.weighting import Weighting
+from ebjax.runtime.capture import Capture
 from ebjax.runtime.machine import Vector, padded_rows
 from ebjax.statistics.adjustment import Adjustment
-from ebjax.statistics.means import Means, Slopes
+from ebjax.statistics.means import Means
 from ebjax.statistics.statistic import Measure, Reading, Statistic
 from ebjax.weights.layout import Membership
-from ebjax.weights.weigher import Weights, Within
+from ebjax.weights.weigher import Within
 
+_DUST = 1e-6  # of a standard error: what the solver's tolerance leaves of one that the weights remove
 _SCALE_NAMES = {"difference": "", "ratio": ", as a ratio", "odds_ratio": ", as an odds ratio"}
 
 
@@ -62,6 +66,11 @@ class Question:
     def labels(self) -> pd.Index:
         """The same, for the rows of a table."""
         return pd.Index(self.reading.labels, name="outcome") if self.index is None else self.index
+
+    @property
+    def reported_arms(self) -> list[int]:
+        """Of figures that are each of one domain: which."""
+        return np.argmax(self.measure.contrasts, axis=1).tolist()
 
     def labelled(self, values: Vector, name: str) -> Any:
         """A float for a single figure, and else a Series."""
@@ -110,11 +119,60 @@ class Question:
         measure, reading = _picked(self.measure, self.reading, own[0])
         return replace(self, measure=measure, reading=reading)
 
+    @cached_property
+    def shared_terms(self) -> tuple[Vector, Vector]:
+        """The terms that are both adjusters and the fit's own: their positions among each."""
+        own = {name: position for position, name in enumerate(self.weighting.prepared.names)}
+        terms = [] if self.adjusters is None else self.adjusters.terms
+        pairs = [(position, own[term.name]) for position, term in enumerate(terms) if term.name in own]
+        among_adjusters, among_own = np.array(pairs, int).reshape(-1, 2).T
+        return among_adjusters, among_own
+
     def require_outcomes_everywhere(self, change: str) -> None:
         if self.gaps:
             raise DataError(
                 f"{change} would give weight to rows whose outcome is missing. Fit with observed=."
             )
+
+    @property
+    def calls_python(self) -> bool:
+        """Whether the statistic runs code that could not be captured, and so must not be run later."""
+        return isinstance(self.measure.function, Capture) and self.measure.function.calls_python
+
+    def require_captured(self, purpose: str) -> None:
+        if self.calls_python:
+            raise DataError(
+                f"{purpose} runs the statistic later, and {self.statistic.name} calls back to Python, which may have "
+                "changed by then. Write it with jax.numpy alone."
+            )
+
+    def why_undefined(self, measure: Measure, reading: Reading, parts: Array) -> str:
+        """Why a figure is not finite, in the whole sample or in a subgroup."""
+        if measure.adjustment is not None and np.isnan(parts).any():
+            return (
+                "A term of adjust does not vary in one arm, yet differs from the target population there, "
+                "so the regression cannot reach that population. Drop or coarsen the term."
+            )
+        return self.statistic.undefined(measure, reading, parts)
+
+    def by_construction(self, analysis: Analysis, evidence: Evidence) -> Vector:
+        """The figures that the constraints fix, so that no sample could give another. They may be stacked."""
+        se = np.hypot(evidence.plain, np.nan_to_num(evidence.outside))
+        fixed = se < _DUST * analysis.fixed_weights_se
+        if not self.statistic.is_mean:
+            return fixed
+        # A constant, or a sum of the adjusters, has no error under fixed weights either.
+        spread = np.array([np.std(y[:: len(y) // 10_000 + 1]) for y in self.measure.columns])
+        level = np.fmax.reduce(np.abs(analysis.parts), axis=-2)
+        dust = _DUST * spread + 1e-13 * level
+        if self.measure.scale != "difference":
+            dust = np.divide(dust, level, out=np.zeros_like(dust), where=level > 0)
+        return fixed | (np.maximum(np.abs(evidence.value), se) <= np.tile(dust, len(self.contrasts)))
+
+    def columns(self, evidence: Evidence, by_construction: Vector) -> dict[str, Vector]:
+        """Of a table of the figures."""
+        table = evidence.table(self.measure.scale, self.level)
+        return table | {"p_value": np.where(by_construction, np.nan, table["p_value"])}
 
     @cached_property
     def regressors_with_adjusters(self) -> Regressors:
@@ -144,11 +202,15 @@ class Question:
 
     def analyse(self, refit: Weighting | None = None, by_part: bool = False) -> Analysis:
         at = refit or self.weighting
-        leverages, arms = at.leverages, self.sampling.arms.codes
-        if self.arms is not at.prepared.arms:
-            # A row of a small group counts for more in it than in the sample.
-            leverages = np.maximum(leverages, at.shares / np.bincount(arms, at.shares)[arms])
-        return analyse(at.weigher, at.data, at.fitted, self._asking(at, by_part), leverages)
+        return analyse(at.weigher, at.data, at.fitted, self._asking(at, by_part), self._leverages(at))
+
+    def _leverages(self, at: Weighting, groups: Vector | int = 0) -> Vector:
+        """Where arms are compared within a calibrated sample, a row counts for more in its arm than in the whole."""
+        if self.arms is at.prepared.arms:
+            return at.leverages
+        cells = groups * len(self.arms.levels) + self.sampling.arms.codes.astype(int)
+        totals = np.bincount(cells, at.shares)[cells]
+        return np.maximum(at.leverages, at.shares / np.where(totals > 0, totals, 1.0))
 
     def evidence(self, refit: Weighting) -> Evidence:
         return self.analyse(refit).evidence_for(self.variance)
@@ -162,14 +224,14 @@ class Question:
             and isinstance(at.weigher, Within)
         )
         order = np.argsort(prepared.layout.groups)
+        group = prepared.groups.codes[prepared.layout.rows]
         if sampling.clusters:
             # Numbered afresh in each group, so that the work does not grow with groups times clusters.
-            group = prepared.groups.codes[prepared.layout.rows]
             cells, units = np.unique(group * sampling.clusters + sampling.units, return_inverse=True)
             units = units - np.searchsorted(cells, group * sampling.clusters)
             sampling = replace(sampling, units=units, clusters=padded_rows(units.max().item() + 1))
         asking = self._asking(at)._replace(sampling=sampling)
-        found = analyse_groups(at.weigher, at.data, at.fitted, asking, at.leverages)
+        found = analyse_groups(at.weigher, at.data, at.fitted, asking, self._leverages(at, group))
         return jax.tree.map(lambda part: part[order], found)
 
 
@@ -200,7 +262,7 @@ def ask(
     )
     if not weighting.weigher.smooth and not (cluster is None and strata is None):
         raise DataError("Matching has no clustered or stratified standard error. Use balance or propensity.")
-    arms, statistic = groups or prepared.arms, _as_statistic(weighting, outcome)
+    arms, statistic = groups or prepared.arms, as_statistic(weighting, outcome)
     if prepared.estimand == "dose" and (scale not in (None, "difference") or adjusted or statistic.by_arm):
         raise DataError(
             "A dose has no arms to compare, so it takes no scale, adjust, or statistic of each arm."
@@ -231,7 +293,9 @@ def ask(
         weighting.size,
     )
     statistic.check(measure, reading, weighting.shares, arms.describe)
-    measure = vetted(measure, Weights(weighting.shares, weighting.shares), statistic.name)
+    in_runs = statistic.by_arm and arms is prepared.arms  # whether it meets one arm's slots at a time
+    sizes = [size for own in layout.sizes_in_groups() for size in (own if in_runs else [sum(own)])]
+    measure = vetted(statistic, measure, weighting.shares, sizes)
 
     if contrast is not None and (contrast not in contrasts or contrast in reading.labels):
         figures = reading.labels if reading.several and not statistic.is_mean else []
@@ -261,32 +325,6 @@ def ask(
 
 def _picked(measure: Measure, reading: Reading, place: int) -> tuple[Measure, Reading]:
     return replace(measure, picked=place), reading._replace(labels=[reading.labels[place]], several=False)
-
-
-def _as_statistic(weighting: Weighting, outcome: Any) -> Statistic:
-    if isinstance(outcome, Statistic):
-        return outcome
-    listed, prepared = isinstance(outcome, list | tuple | pd.Index), weighting.prepared
-    if callable(outcome) or (listed and any(isinstance(one, Statistic) for one in outcome)):
-        raise DataError(
-            'Ask for one statistic at a time, as in ebjax.Statistic(function, "y"). It may return a dict.'
-        )
-    several = listed and all(isinstance(name, str) for name in outcome)
-    outcomes = list(outcome) if several else [outcome]
-    if not outcomes:
-        raise DataError("Name at least one outcome.")
-    for name in (given for given in outcomes if np.ndim(given) == 0):
-        if name == prepared.arms.name:
-            raise DataError(f"{name!r} is the treatment, so it cannot be the outcome too.")
-        # A list may show balanced periods beside the others, as an event study does.
-        if name in prepared.covariates and (not several or set(outcomes) <= set(prepared.covariates)):
-            raise DataError(
-                f"The outcome {name!r} is one of the covariates, so the weights were made to remove its difference. "
-                f"Refit without it; after a dot in the formula, write `. - {name}`."
-            )
-    if prepared.estimand == "dose":
-        return Slopes(outcomes, several)
-    return Means(outcomes, several, weighting.weigher.normalised)
 
 
 def read_sampling(weighting: Weighting, arms: Arms, cluster: Any, strata: Any) -> Sampling:

@@ -58,6 +58,7 @@ class Sensitivity(Printable):
             raise DataError(
                 f"Sensitivity analysis needs a gradient, and {question.statistic.name} has no useful one."
             )
+        question.require_captured("Sensitivity analysis")
         plan = Plan(replicates, seed, "bayesian") if replicates else None
         effect = Effect._of(question.single("Sensitivity"))
         if effect._by_construction.any():
@@ -235,7 +236,7 @@ class Sensitivity(Printable):
 
     @property
     def _influence(self) -> Vector:
-        return np.asarray(self.effect._analysis.influence[0])
+        return np.asarray(self.effect._analysis.influence)
 
     @property
     def _any_plan(self) -> Plan:

@@ -15,7 +15,7 @@ from jax import Array, lax
 from jax.stages import Compiled
 
 from ebjax.runtime.machine import Vector, cores, memory
-from ebjax.runtime.programs import Code, Program, Tree, default_device, placed
+from ebjax.runtime.programs import Program, Tree, default_device, placed
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -26,20 +26,20 @@ _WORK_PER_CALL = 2**29  # rows times terms: a fraction of a second, so that Ctrl
 
 @dataclass(frozen=True)
 class _Chunked:
-    code: Code
+    function: Callable[[Tree, Tree], Tree]
     chunk: int
     heavy: ClassVar[bool] = True
 
     @property
     def label(self) -> str:
-        return str(getattr(self.code.function, "__name__", "batch"))
+        return str(getattr(self.function, "__name__", "batch"))
 
 
 @Program
 def _map_chunks(how: _Chunked, shared: Tree, varying: Tree, count: Array) -> Tree:
     """Several chunks in one call, which then pays once for its working memory and the trip to the device."""
     size = len(jax.tree.leaves(varying)[0])
-    mapped = jax.jit(jax.vmap(lambda one: how.code.function(shared, one)))
+    mapped = jax.jit(jax.vmap(lambda one: how.function(shared, one)))
     if size == how.chunk:
         return mapped(varying)
 
@@ -88,7 +88,7 @@ class Batch(NamedTuple):
         """`function(shared, one)` for each replicate, left on the device, in the largest chunks that fit."""
         chunk = self.chunk
         while True:
-            arguments = _Chunked(Code.ours(function), chunk), shared, varying, np.int64(self.real)
+            arguments = _Chunked(function, chunk), shared, varying, np.int64(self.real)
             executable, arrays = _map_chunks.compiled(*arguments)
             excess = (_working_bytes(executable) - 1) // self.budget
             if excess <= 0 or chunk == 1:

@@ -5,13 +5,11 @@ of a larger program, or of a caller's `jit`.
 """
 
 import functools
-import hashlib
+import math
 import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
-from types import FunctionType
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import jax
@@ -21,6 +19,7 @@ from jax import Array, lax
 from jax.stages import Compiled
 
 from ebjax.errors import Error
+from ebjax.runtime import names
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -29,40 +28,8 @@ Tree = Any  # nested tuples and records, with arrays as leaves
 
 _ARRAYS = (np.ndarray, np.generic, Array)
 _MOST_KEPT = 48  # each holds hundreds of memory maps, and Linux allows a process 65,530
+_ENTRIES_AT_ONCE = 2**22  # in each intermediate array of `in_batches`: 32 MiB
 _SMALL = 2**16  # entries in the largest argument, below which optimising takes longer than it saves
-_USERS = "user code "
-
-
-@dataclass(frozen=True)
-class Code:
-    """A function as a static argument. A user's is known by what it computes now, so it is never stale."""
-
-    function: Callable[..., Any] = field(compare=False, repr=False)
-    identity: str
-    calls_python: bool = False
-
-    @classmethod
-    def ours(cls, function: Callable[..., Any]) -> "Code":
-        return cls(function, _spelt(function))
-
-    @classmethod
-    def users(cls, function: Callable[..., Any], use: Callable[..., Tree], *arguments: Tree) -> "Code":
-        """`use(*arguments)` calls the function in each way that programs will."""
-        with jax.enable_x64(True):
-            text = jax.jit(lambda *given: use(*given)).lower(*arguments).as_text()
-        if "python_cpu_callback" in text or "python_gpu_callback" in text:  # which may do anything
-            return cls(function, _USERS + os.urandom(16).hex(), True)
-        return cls(function, _USERS + hashlib.sha256(text.encode()).hexdigest())
-
-
-def is_ours(function: object) -> bool:
-    return str(getattr(function, "__module__", "")).startswith("ebjax.")
-
-
-def _spelt(static: object) -> str:
-    if isinstance(static, FunctionType) and is_ours(static) and static.__closure__ is None:
-        return f"{static.__module__}.{static.__qualname__}"
-    return repr(static)
 
 
 class Program(Generic[P, T]):
@@ -75,9 +42,11 @@ class Program(Generic[P, T]):
         self.function = function
         functools.update_wrapper(self, function)
 
-    def __call__(self, *arguments: P.args, **_: P.kwargs) -> T:
+    def __call__(self, *arguments: P.args, **keywords: P.kwargs) -> T:
+        if keywords:
+            raise TypeError(f"A program takes its arguments by position, not as {', '.join(keywords)}.")
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments)):
-            return self.function(*arguments)  # type: ignore[call-arg]
+            return self.function(*arguments, **keywords)
         return jax.tree.map(np.asarray, self.on_device(*arguments))
 
     def on_device(self, *arguments: Tree) -> T:
@@ -89,14 +58,18 @@ class Program(Generic[P, T]):
         """The executable, and the arrays to call it with."""
         leaves, structure = jax.tree.flatten(arguments)
         arrays = [leaf for leaf in leaves if isinstance(leaf, _ARRAYS)]
-        form = tuple((leaf.shape, leaf.dtype) if isinstance(leaf, _ARRAYS) else leaf for leaf in leaves)
+        # A static goes with its type, since 1, 1.0 and True are equal.
+        form = tuple(
+            (leaf.shape, leaf.dtype) if isinstance(leaf, _ARRAYS) else (leaf, type(leaf).__name__)
+            for leaf in leaves
+        )
         key = self.function, structure, form, default_device()
         return _kept.get(key, lambda: _obtain(self.function, structure, leaves, form)), arrays
 
 
 @Program
-def call(code: Code, *arguments: Tree) -> Tree:
-    return code.function(*arguments)
+def call(function: Callable[..., Tree], *arguments: Tree) -> Tree:
+    return function(*arguments)
 
 
 def _obtain(function: Callable[..., Any], structure: Any, leaves: list[Any], form: Sequence[Any]) -> Compiled:
@@ -117,10 +90,9 @@ def _obtain(function: Callable[..., Any], structure: Any, leaves: list[Any], for
         return _compile(jax.jit(flat).lower(*shapes), options)
 
     flat.__name__ = next((one.label for one in statics.values() if hasattr(one, "label")), function.__name__)
-    name = " ".join(map(_spelt, (function, structure, options, *form)))
+    name = names.name_of((function, structure, list(options.items()), form))
     with jax.enable_x64(True):
-        # A user's function may hold data, and an address names nothing in another process.
-        return build() if _USERS in name or " at 0x" in name else store.fetch(name, default_device(), build)
+        return store.fetch(name, default_device(), build) if names.is_complete(name) else build()
 
 
 # XLA otherwise leaves half of an AVX-512 register idle. Other processors ignore the preference.
@@ -215,6 +187,24 @@ def constant(tree: T) -> T:
 def choose(condition: Array, if_true: T, if_false: T) -> T:
     """`jnp.where` over two matching trees."""
     return jax.tree.map(lambda first, second: jnp.where(condition, first, second), if_true, if_false)
+
+
+def in_batches(function: Callable[[Tree], T], stacked: Tree, rows: int) -> T:
+    """`vmap`, over only as many at a time as keeps down the memory of their vectors of so many `rows`."""
+    count = len(jax.tree.leaves(stacked)[0])
+    if count * rows <= _ENTRIES_AT_ONCE:
+        return jax.vmap(function)(stacked)
+    size = max(_ENTRIES_AT_ONCE // rows, 1)
+
+    def write_batch(number: Array, results: T) -> T:
+        # The last batch slides back to fit.
+        part = jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, number * size, size), stacked)
+        write = functools.partial(lax.dynamic_update_slice_in_dim, start_index=number * size, axis=0)
+        return jax.tree.map(write, results, jax.vmap(function)(part))
+
+    shapes = jax.eval_shape(jax.vmap(function), stacked)
+    empty = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+    return lax.fori_loop(0, math.ceil(count / size), write_batch, empty)
 
 
 @jax.custom_batching.custom_vmap

@@ -12,26 +12,17 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jaxlib
 import numpy as np
 from jax.experimental import serialize_executable
 from jax.stages import Compiled
 from platformdirs import user_cache_path
 
 from ebjax.files import atomically
+from ebjax.runtime import source
 from ebjax.runtime.machine import cores
 
 MOST_BYTES = 2**28
 _SUFFIX = ".program"
-
-
-@functools.cache
-def our_code() -> str:
-    """A digest of all that decides what ebjax computes: its source, and JAX's version."""
-    digest = hashlib.sha256(f"{jax.__version__} {jaxlib.__version__}".encode())
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
 
 
 @functools.cache
@@ -64,7 +55,7 @@ def fetch(name: str, device: Any, build: Callable[[], Compiled]) -> Compiled:
         return build()
     hardware = device.client.platform_version, device.device_kind, device.id, _processor()
     settings = os.environ.get("XLA_FLAGS"), sorted(jax.config.values.items())
-    key = hashlib.sha256(repr((name, our_code(), hardware, settings)).encode()).digest()
+    key = hashlib.sha256(repr((name, source.OUR_CODE, hardware, settings)).encode()).digest()
     path = folder / (key.hex() + _SUFFIX)
     with suppress(Exception):  # whatever is wrong with an entry, it is replaced
         stored = path.read_bytes()
@@ -74,11 +65,12 @@ def fetch(name: str, device: Any, build: Callable[[], Compiled]) -> Compiled:
             code, inputs, outputs = pickle.loads(stored[32:])
             return serialize_executable.deserialize_and_load(code, inputs, outputs, device.client, [device])
     executable = build()
-    with suppress(OSError, ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
-        content = pickle.dumps(serialize_executable.serialize(executable))
-        with atomically(path) as scratch:
-            scratch.write_bytes(hashlib.sha256(key + content).digest() + content)
-        _prune(folder)
+    with suppress(OSError, ImportError, ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
+        if source.is_as_imported():
+            content = pickle.dumps(serialize_executable.serialize(executable))
+            with atomically(path) as scratch:
+                scratch.write_bytes(hashlib.sha256(key + content).digest() + content)
+            _prune(folder)
     return executable
 
 

@@ -1,14 +1,15 @@
 """A study's finished replicates on disk, in the formats that docs/simulation.md describes.
 
-Every file appears whole or not at all, and `study.json` names only files that were written before it.
+Every file appears whole or not at all, and `study.json` names a cell before any of its replicates is saved.
+Processes may share a folder: they take turns to add their cells, and a cell never changes its number.
 """
 
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,20 +18,22 @@ import numpy as np
 from ebjax.errors import DataError
 from ebjax.files import atomically
 from ebjax.inference.intervals import Evidence
-from ebjax.runtime.batch import Span
 from ebjax.runtime.machine import Vector
-from ebjax.simulation.cells import spelt
+from ebjax.simulation.cells import Cell, spelt
+from ebjax.simulation.planner import Planner, Provenance, marked_runs
 from ebjax.simulation.study import FIELDS, CellRecord, Description, Study
 
 FORMAT = 2
 _CHUNK = re.compile(r"(\d+)-(\d+)-(\d+)(?:\.(\w+))?\.npy")
-Stream = Callable[[Mapping[int, Vector], str], Iterator[tuple[Span, Vector]]]
+_SAMPLED = 64  # replicates at each end of a cell, which are checked after an upgrade
 
 
 @dataclass
 class Checkpoint:
     folder: Path
     stored: Description  # of every cell that the folder has held
+    # By cell, as `spelt`: the last code that was known to give its saved numbers.
+    confirmed: dict[str, Provenance] = field(default_factory=dict)
 
     @classmethod
     def read(cls, folder: str | os.PathLike[str]) -> "Checkpoint":
@@ -41,79 +44,137 @@ class Checkpoint:
                     f"{folder} has checkpoint format {version}, and this ebjax reads up to {FORMAT}. Upgrade it."
                 )
             manifest = _from_format_1(manifest) if version == 1 else manifest
-            cells, outcomes = (
-                [CellRecord(**cell) for cell in manifest["cells"]],
-                list(map(tuple, manifest["outcomes"])),
-            )
-            return cls(
-                Path(folder),
-                Description(cells, outcomes, *(manifest[name] for name in ("logged", "seed", "level"))),
-            )
+            cells = [CellRecord(**cell) for cell in manifest["cells"]]
+            outcomes = list(map(tuple, manifest["outcomes"]))
+            stored = Description(cells, outcomes, manifest["logged"], manifest["seed"], manifest["level"])
+            confirmed = {cell: Provenance(**by) for cell, by in manifest.get("confirmed", {}).items()}
+            return cls(Path(folder), stored, confirmed)
         except (OSError, json.JSONDecodeError, KeyError, TypeError) as error:
             raise DataError(f"{folder} is not a readable checkpoint: {error}") from None
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str], study: Description, stream: Stream) -> "Checkpoint":
+    def open(cls, path: str | os.PathLike[str], study: Description, planner: Planner) -> "Checkpoint":
         """Start a checkpoint, or confirm that the one there is of this study and add what is new to it."""
-        folder = Path(path)
-        if (folder / "study.json").exists():
-            self = cls.read(folder)
-        elif folder.is_file() or any(_CHUNK.fullmatch(file.name) for file in folder.glob("*.npy")):
-            raise DataError(f"{folder} exists and is not a checkpoint. Choose a new folder.")
-        else:
-            self = cls(folder, study._replace(cells=[]))
-        for name in "outcomes", "logged", "seed", "level":
-            if getattr(self.stored, name) != getattr(study, name):
-                raise self._refusal(
-                    f"it has another {name}"
-                    if name in ("seed", "level")
-                    else "its estimators or outcomes differ"
-                )
-        known = {spelt(cell.values): cell for cell in self.stored.cells}
-        old = {
-            place: known[key]
-            for place, cell in enumerate(study.cells)
-            if (key := spelt(cell.values)) in known
-        }
-        if any(
-            (cell.truth, cell.variances) != (study.cells[place].truth, study.cells[place].variances)
-            for place, cell in old.items()
-        ):
-            raise self._refusal("its truth or its variances differ")
+        from filelock import FileLock
 
-        redone = self._redo(
-            {place: cell for place, cell in old.items() if cell.code != study.cells[place].code}, stream
-        )
-        for place, cell in enumerate(study.cells):
-            known[spelt(cell.values)] = cell._replace(
-                replicates=max(cell.replicates, old.get(place, cell).replicates)
-            )
-        before, self.stored = self.stored, self.stored._replace(cells=list(known.values()))
-        for span, results in redone:
-            self.save(study.cells[span.job], span.first, results)
-        if self.stored != before:
-            manifest = {
-                "format": FORMAT,
-                **self.stored._asdict(),
-                "cells": [cell._asdict() for cell in known.values()],
+        folder = Path(path)
+        self = cls._of_study(folder, study)
+        if self._has_all_of(study) and not self._in_doubt(planner):
+            return self  # with nothing written, so that a finished study opens from a read-only folder
+        with _naming_failures(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            turn = FileLock(folder / ".lock").acquire()
+        with turn:
+            self = cls._of_study(folder, study)  # which another process may have added to
+            self._confirm(study, planner)
+            self._add(study)
+            self.confirmed = {
+                key: planner.plan(cell.values).provenance for key, cell in self._records().items()
             }
-            with self._writing("study.json") as scratch:
-                scratch.write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+            self._write_manifest()
         return self
 
-    def _redo(self, cells: Mapping[int, CellRecord], stream: Stream) -> list[tuple[Span, Vector]]:
-        """Cells saved by other code, such as an earlier release, must prove that it gave the same numbers."""
-        saved, done = self.load(self.stored._replace(cells=list(cells.values())))
-        by_cell, redone = dict(zip(cells, saved, strict=True)), []
-        for span, found in stream(dict(zip(cells, done, strict=True)), "Checking"):
-            old = by_cell[span.job][span.first : span.first + span.size, :, :2]
-            # Another device may round a float32 draw differently.
-            if not np.isclose(
-                found[..., :2], old, 1e-4, 1e-4 * np.nan_to_num(old[..., 1:]), equal_nan=True
-            ).all():
+    @classmethod
+    def _of_study(cls, folder: Path, study: Description) -> "Checkpoint":
+        """What the folder holds, if it describes the same study."""
+        # Looked for first: another process writes `study.json` before them.
+        has_chunks = any(_CHUNK.fullmatch(file.name) for file in folder.glob("*.npy"))
+        if not (folder / "study.json").exists():
+            if has_chunks or folder.is_file():
+                raise DataError(f"{folder} exists and is not a checkpoint. Choose a new folder.")
+            return cls(folder, study._replace(cells=[]))
+        self = cls.read(folder)
+        if (self.stored.outcomes, self.stored.logged) != (study.outcomes, study.logged):
+            raise self._refusal("its estimators or outcomes differ")
+        for name in "seed", "level":
+            if getattr(self.stored, name) != getattr(study, name):
+                raise self._refusal(f"it has another {name}")
+        known = self._records()
+        for cell in study.cells:
+            saved = known.get(spelt(cell.values), cell)
+            if (saved.truth, saved.variances) != (cell.truth, cell.variances):
+                raise self._refusal("its truth or its variances differ")
+        return self
+
+    def _has_all_of(self, study: Description) -> bool:
+        counts = {key: cell.replicates for key, cell in self._records().items()}
+        return all(counts.get(spelt(cell.values), 0) >= cell.replicates for cell in study.cells)
+
+    def _in_doubt(self, planner: Planner) -> list[Cell]:
+        """The cells that other code saved, whether or not they are in today's grid."""
+        found = []
+        for key, cell in self._records().items():
+            try:
+                provenance = planner.plan(cell.values).provenance
+            except DataError as error:
+                raise self._refusal(f"this code cannot run its cell {key}") from error
+            if self.confirmed.get(key) != provenance:
+                found.append(cell.values)
+        return found
+
+    def _confirm(self, study: Description, planner: Planner) -> None:
+        """Cells in doubt must prove that today's code gives their numbers. Nothing is saved unless all do."""
+        in_doubt = self._in_doubt(planner)
+        in_grid = {spelt(cell.values) for cell in study.cells}
+        # An edit of the user's may touch one replicate in a million. If only ebjax is new, a sample is enough.
+        upgraded = [cell for cell in in_doubt if self._has_same_source(cell, planner)]
+        edited = [cell for cell in in_doubt if not self._has_same_source(cell, planner)]
+        unproven = edited + self._failing_a_sample(upgraded, planner)
+
+        saved, done = self.load(unproven)
+        for cell, marks in zip(unproven, done, strict=True):
+            if spelt(cell) not in in_grid and not marks.any():  # another process may be about to save some
+                raise self._refusal(f"other code began its cell {spelt(cell)}")
+        for span, found in planner.stream(unproven, done, "Checking"):
+            results = saved[span.job][span.first : span.first + span.size]
+            if not _agree(found, results, ["value", "se"]):
                 raise self._refusal("draw or an estimator now gives other numbers")
-            redone.append((span, found))
-        return redone
+            results[:] = found
+
+        # Cells that go on take today's intervals. The others stay as they were saved.
+        for cell, results, marks in zip(unproven, saved, done, strict=True):
+            if spelt(cell) in in_grid:
+                self._put([self._records()[spelt(cell)]._replace(code=planner.plan(cell).provenance.code)])
+                for first, last in marked_runs(marks):
+                    self.save(cell, first, results[first:last])
+
+    def _has_same_source(self, cell: Cell, planner: Planner) -> bool:
+        before = self.confirmed.get(spelt(cell))
+        return before is not None and before.source == planner.plan(cell).provenance.source
+
+    def _failing_a_sample(self, cells: list[Cell], planner: Planner) -> list[Cell]:
+        saved, sampled = self.load(cells)
+        for marks in sampled:
+            marks[np.flatnonzero(marks)[_SAMPLED:-_SAMPLED]] = False
+        failing = set()
+        for span, found in planner.stream(cells, sampled, "Checking"):
+            results = saved[span.job][span.first : span.first + span.size]
+            if not _agree(found, results, ["value", "se", "low", "high"]):
+                failing.add(span.job)
+        return [cells[place] for place in sorted(failing)]
+
+    def _add(self, study: Description) -> None:
+        known = self._records()
+        records = []
+        for cell in study.cells:
+            saved = known.get(spelt(cell.values), cell)
+            records.append(saved._replace(replicates=max(saved.replicates, cell.replicates)))
+        self._put(records)
+
+    def _put(self, records: list[CellRecord]) -> None:
+        """Each in its cell's place, or else last."""
+        merged = self._records() | {spelt(record.values): record for record in records}
+        self.stored = self.stored._replace(cells=list(merged.values()))
+
+    def _write_manifest(self) -> None:
+        manifest = {
+            "format": FORMAT,
+            **self.stored._asdict(),
+            "cells": [cell._asdict() for cell in self.stored.cells],
+            "confirmed": {cell: by._asdict() for cell, by in self.confirmed.items()},
+        }
+        with _naming_failures(path := self.folder / "study.json"), atomically(path) as scratch:
+            scratch.write_text(json.dumps(manifest, indent=1), encoding="utf-8")
 
     def _refusal(self, difference: str) -> DataError:
         return DataError(
@@ -121,43 +182,53 @@ class Checkpoint:
             "load_study still opens this one."
         )
 
-    def _places(self) -> dict[str, int]:
-        return {spelt(cell.values): place for place, cell in enumerate(self.stored.cells)}
+    def _records(self) -> dict[str, CellRecord]:
+        """By cell, as `spelt`, in the order that numbers their files."""
+        return {spelt(cell.values): cell for cell in self.stored.cells}
 
-    @contextmanager
-    def _writing(self, name: str) -> Iterator[Path]:
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with atomically(self.folder / name) as scratch:
-                yield scratch
-        except OSError as error:
-            raise DataError(
-                f"Cannot write {self.folder / name}: {error.strerror or error}. What was saved before is safe: "
-                "mend that, and run the study again to resume."
-            ) from error
-
-    def save(self, cell: CellRecord, first: int, results: Vector) -> None:
-        with self._writing(
-            f"{self._places()[spelt(cell.values)]}-{first}-{len(results)}.{cell.code}.npy"
-        ) as scratch:
+    def save(self, cell: Cell, first: int, results: Vector) -> None:
+        place = list(self._records()).index(spelt(cell))
+        path = self.folder / f"{place}-{first}-{len(results)}.{self.stored.cells[place].code}.npy"
+        with _naming_failures(path), atomically(path) as scratch:
             np.save(scratch, results)
 
-    def load(self, study: Description) -> tuple[list[Vector], list[Vector]]:
-        """The results of these cells, and which replicates are done. Those in a damaged file are not."""
-        (results, done), places = study.empty(), self._places()
-        wanted = {(places[spelt(cell.values)], cell.code): place for place, cell in enumerate(study.cells)}
+    def load(self, cells: Sequence[Cell], replicates: int | None = None) -> tuple[list[Vector], list[Vector]]:
+        """The first `replicates` of these cells, or all, and which are done. Those in a damaged file are not."""
+        numbers = {key: number for number, key in enumerate(self._records())}
+        places = [numbers[spelt(cell)] for cell in cells]
+        records = [self.stored.cells[place] for place in places]
+        records = [record._replace(replicates=replicates or record.replicates) for record in records]
+        results, done = self.stored._replace(cells=records).empty()
+        wanted = {(place, self.stored.cells[place].code): position for position, place in enumerate(places)}
         for path in sorted(self.folder.glob("*.npy")):
-            if (name := _CHUNK.fullmatch(path.name)) and (
-                place := wanted.get((int(name[1]), name[4] or ""))
-            ) is not None:
-                rows = slice(int(name[2]), int(name[2]) + int(name[3]))
-                with suppress(ValueError, EOFError, FileNotFoundError):
-                    block = np.load(path).reshape(int(name[3]), len(study.outcomes), -1)
-                    results[place][rows] = (block if name[4] else _widened(block))[
-                        : len(results[place][rows])
-                    ]
-                    done[place][rows] = True
+            name = _CHUNK.fullmatch(path.name)
+            if name is None or (position := wanted.get((int(name[1]), name[4] or ""))) is None:
+                continue
+            rows = slice(int(name[2]), int(name[2]) + int(name[3]))
+            with suppress(ValueError, EOFError, FileNotFoundError):
+                block = np.load(path).reshape(int(name[3]), len(self.stored.outcomes), -1)
+                block = block if name[4] else _widened(block)
+                results[position][rows] = block[: len(results[position][rows])]
+                done[position][rows] = True
         return results, done
+
+
+def _agree(found: Vector, saved: Vector, names: list[str]) -> bool:
+    """In these `FIELDS`, to within what another device's rounding of a float32 draw can do."""
+    fields = [FIELDS.index(name) for name in names]
+    allowed = 1e-4 * np.nan_to_num(saved[..., [FIELDS.index("se")]])
+    return bool(np.isclose(found[..., fields], saved[..., fields], 1e-4, allowed, equal_nan=True).all())
+
+
+@contextmanager
+def _naming_failures(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DataError(
+            f"Cannot write {path}: {error.strerror or error}. What was saved before is safe: "
+            "mend that, and run the study again to resume."
+        ) from error
 
 
 def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
@@ -187,4 +258,4 @@ def _widened(block: Vector) -> Vector:
 def load_study(checkpoint: str | os.PathLike[str]) -> Study:
     """A study from its checkpoint, without its code. If it is still running, the replicates saved so far."""
     found = Checkpoint.read(checkpoint)
-    return Study(found.stored, *found.load(found.stored))
+    return Study(found.stored, *found.load([cell.values for cell in found.stored.cells]))

@@ -1,9 +1,10 @@
 """Our estimators, as functions of one simulated sample."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +27,7 @@ from ebjax.weights.matching import DISTANCES, Matching
 from ebjax.weights.propensity import MODELS, Propensity
 from ebjax.weights.weigher import Data, Weigher, normalised, unless_failed
 
+P = ParamSpec("P")
 _FOCAL_ARM = {"ATT": 1, "ATUT": 0, "ATC": 0, "ATE": None}
 Columns = Sequence[int] | None
 
@@ -119,6 +121,7 @@ class Estimator:
     distance_columns: tuple[int, ...] | None = None
     tolerance: float | str | None = None
     max_weight: float | str | None = None
+    call: str = field(default="", compare=False)  # as the user wrote it, which a checkpoint knows it by
 
     def __call__(
         self, sample: Sample, row_weights: Array | None = None, **axes: float
@@ -208,7 +211,6 @@ def _make(
     if statistic is not None and (adjust or not isinstance(statistic, Statistic)):
         raise DataError("statistic must be an ebjax.Statistic, and takes no adjust, which is for means.")
     adjusters = adjust if adjust is True else tuple(adjust or ()) or False
-    variance = variance if weigher.smooth else "Abadie-Imbens"
     return Estimator(
         weigher,
         None if columns is None else tuple(columns),
@@ -225,6 +227,17 @@ def _focal(estimand: str) -> int | None:
     return _FOCAL_ARM[estimand]
 
 
+def _remembering_its_call(make: Callable[P, Estimator]) -> Callable[P, Estimator]:
+    @functools.wraps(make)
+    def made(*arguments: P.args, **options: P.kwargs) -> Estimator:
+        return replace(
+            make(*arguments, **options), call=f"{make.__name__} {arguments} {sorted(options.items())}"
+        )
+
+    return made
+
+
+@_remembering_its_call
 def entropy(
     estimand: str = "ATT",
     *,
@@ -248,6 +261,7 @@ def entropy(
     return replace(made, tolerance=tolerance or None, max_weight=max_weight)
 
 
+@_remembering_its_call
 def propensity(
     estimand: str = "ATT",
     model: str = "logit",
@@ -264,6 +278,7 @@ def propensity(
     return replace(_make(weigher, columns, variance, **options), known=model == "known")
 
 
+@_remembering_its_call
 def matching(
     estimand: str = "ATT",
     model: str | None = "logit",
@@ -277,7 +292,8 @@ def matching(
     """Matching on the score from `columns`, or, given a `distance`, on those columns themselves.
 
     `distance` is "mahalanobis" or "diagonal". With `distance_columns` too, it is taken over them and the
-    score. The variance is always Abadie and Imbens's.
+    score. The standard error is always Abadie and Imbens's. With `variance="asymptotic"` the interval is the
+    normal one about it, without the default's protections.
     """
     check_choice("model", model, (*MODELS, None))
     check_choice("distance", distance, (*DISTANCES, None) if model else DISTANCES)
@@ -289,6 +305,11 @@ def matching(
     return replace(made, known=score is not None and model == "known", distance_columns=features)
 
 
+@_remembering_its_call
 def regression(*, columns: Columns = None, variance: str = "corrected", **options: Any) -> Estimator:
     """Regression on the treatment dummy alone, which is the difference of means, unless told to `adjust`."""
+    if columns is not None and options.get("adjust") is not True:
+        raise DataError(
+            "regression uses its columns only with adjust=True. Add that, or leave them out for a difference of means."
+        )
     return _make(Weigher(), columns if options.get("adjust") is True else (), variance, **options)

@@ -71,12 +71,13 @@ def draw(key: Array, design: Array, n: int, ratio: int) -> Sample:
 
 
 def _estimators(variance: str) -> dict[str, Estimator]:
+    match = partial(matching, variance="asymptotic") if variance == "asymptotic" else matching
     return {
         "RAW": regression(variance=variance),
-        "MD": matching(columns=_SIX, distance="diagonal"),
-        **{f"PSM{i}": matching(model="probit", columns=columns) for i, columns in _SCORES.items()},
+        "MD": match(columns=_SIX, distance="diagonal"),
+        **{f"PSM{i}": match(model="probit", columns=columns) for i, columns in _SCORES.items()},
         **{
-            f"PSMD{i}": matching(
+            f"PSMD{i}": match(
                 model="probit", columns=columns, distance="mahalanobis", distance_columns=columns
             )
             for i, columns in _SCORES.items()

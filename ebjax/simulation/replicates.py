@@ -4,7 +4,7 @@ Drawing, fitting and analysing are separate programs. Those of our estimators ho
 so cells, estimators and later runs share them.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import jax
@@ -19,7 +19,7 @@ from ebjax.inference.intervals import Evidence
 from ebjax.inference.sampling import Sampling
 from ebjax.runtime.batch import Batch
 from ebjax.runtime.machine import Vector
-from ebjax.runtime.programs import Code, Leaf, Program, Tree
+from ebjax.runtime.programs import Leaf, Program, Tree
 from ebjax.simulation.estimators import Picked, Recipe
 from ebjax.simulation.sample import Arranged
 from ebjax.simulation.study import FIELDS
@@ -51,7 +51,7 @@ class Asked(NamedTuple):
 class Work(NamedTuple):
     """One cell."""
 
-    trial: Code
+    trial: Callable[[Values, Array], Drawn]
     values: Values
     estimators: list[
         tuple[Asked, int, str] | int
@@ -59,8 +59,9 @@ class Work(NamedTuple):
     level: float
 
 
-def _draw(shared: tuple[Code, Values], index: Array) -> Drawn:
-    return shared[0].function(shared[1], index)
+def _draw(shared: tuple[Callable[[Values, Array], Drawn], Values], index: Array) -> Drawn:
+    trial, values = shared
+    return trial(values, index)
 
 
 def _fit(recipe: Recipe, one: tuple[Arranged, Fitted | None]) -> Fitted:

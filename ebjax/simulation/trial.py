@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Collection, Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -12,8 +12,11 @@ import numpy as np
 from jax import Array
 
 from ebjax.errors import DataError
+from ebjax.inference.vetting import MOST_MISSED, missed_by_gradient
+from ebjax.runtime.capture import NOT_DIFFERENTIABLE, Capture
 from ebjax.runtime.machine import Vector
-from ebjax.runtime.programs import Code, call, is_ours
+from ebjax.runtime.names import is_ours, name_of
+from ebjax.runtime.programs import call
 from ebjax.simulation.cells import true_effect
 from ebjax.simulation.estimators import Estimator
 from ebjax.simulation.sample import Arranged, Estimate, Sample, SampleSource, check_sample
@@ -21,6 +24,7 @@ from ebjax.statistics.statistic import Measure
 
 GRADIENT = "asymptotic, from the gradient"
 OWN = "the estimator's own"
+_DRAWS_TRIED = 8
 Values = tuple[Vector, dict[str, Vector]]  # a cell's key, and those of its values that are traced
 
 
@@ -74,6 +78,18 @@ class Trial:
 
     def __call__(self, values: Values, index: Array) -> Drawn:
         return self.run(values, index)[0]
+
+    def users_part(self, values: Values, index: Array) -> Any:
+        """What the user's own code computes, with as little of ours as can be."""
+        sample, keywords = self.sample(values, index)
+        ones = jnp.ones(len(sample.treated))
+        answers = []
+        for (_, one), variance in zip(self.theirs, self.variances, strict=True):
+            estimator = _given(one, keywords)
+            if variance == GRADIENT:
+                estimator = jax.value_and_grad(estimator, argnums=1)
+            answers += [estimator(sample._replace(y=y), ones) for y in sample.outcomes.values()]
+        return jax.tree.leaves((sample, answers))
 
     def run(self, values: Values, index: Array) -> tuple[Drawn, Notes]:
         sample, keywords = self.sample(values, index)
@@ -133,7 +149,8 @@ def _variance(name: str, estimator: Callable[..., Any], trial: Trial, values: Va
 
     def single(index: Array) -> tuple[Callable[[Sample, Array], Any], Sample, Array]:
         sample, keywords = trial.sample(values, index)
-        sample = sample._replace(y=next(iter(sample.outcomes.values())), truth=None)
+        outcomes = jnp.stack(list(sample.outcomes.values()))
+        sample = sample._replace(y=outcomes[index % len(outcomes)], truth=None)
         return _given(estimator, keywords), sample, jnp.ones(len(sample.treated))
 
     def first() -> Any:
@@ -162,25 +179,34 @@ def _variance(name: str, estimator: Callable[..., Any], trial: Trial, values: Va
             jnp.max(jnp.abs(gradient)),
             weighted,
             function(doubled, jnp.ones(len(ones) + len(twice))),
+            missed_by_gradient(lambda weights: function(sample, weights), len(ones)),
         )
 
     try:
-        indices = np.arange(8)
-        value, steepest, weighted, doubled = call(
-            Code.users(jax.vmap(evidence), jax.vmap(evidence), indices), indices
-        )
-    except (TypeError, ValueError, NotImplementedError) as error:
+        indices = np.arange(_DRAWS_TRIED)
+        value, steepest, weighted, doubled, missed = call(Capture(jax.vmap(evidence), [(indices,)]), indices)
+    except NOT_DIFFERENTIABLE as error:
         return f"none: it cannot be differentiated in the row weights ({str(error).splitlines()[0]})"
     tried = np.isfinite(value + weighted + doubled)
     if not np.all(steepest[tried] > 0) or not tried.any():
         return "none: its gradient in the row weights is zero or undefined"
     if not np.allclose(weighted[tried], doubled[tried], 1e-6, 1e-3 * steepest[tried].min()):
         return "none: a row weight of 2 does not equal a doubled row"
+    if np.mean(missed[tried] < MOST_MISSED) < 0.75:
+        return "none: it jumps as the row weights move, which its gradient misses. As a Statistic it gets a bootstrap"
     return GRADIENT
 
 
-def identify(trial: Trial, values: Values) -> tuple[Code, Notes]:
-    """The trial as code that programs can be kept by, and what it gives."""
+class Identified(NamedTuple):
+    """A trial that programs can be kept by."""
+
+    run: Callable[[Values, Array], Drawn]
+    notes: Notes
+    variances: tuple[str, ...]  # as in `Trial`
+    source: str  # names the user's own code, in a way that an upgrade of ebjax leaves alone
+
+
+def identify(trial: Trial, values: Values) -> Identified:
     try:
         if is_ours(trial.draw) and all(
             isinstance(one, Estimator) and one.statistic is None for _, one in trial.estimators
@@ -190,26 +216,43 @@ def identify(trial: Trial, values: Values) -> tuple[Code, Notes]:
             trial, variances=tuple(_variance(name, one, trial, values) for name, one in trial.theirs)
         )
         notes = _notes(trial, values)
-        code, again = (Code.users(trial, trial, values, np.int64(0)) for _ in range(2))
+        example = values, np.int64(0)
+        before = Capture(trial.users_part, [example])
+        run = Capture(trial, [example])
+        after = Capture(trial.users_part, [example])
     except (TypeError, jax.errors.JAXIndexError) as error:
         raise DataError(
             f"Cannot trace the study with JAX: {str(error).splitlines()[0]} Check that draw takes a key and "
             "the grid's names; that sizes in the grid are integers; that the code uses jax.numpy, not NumPy; "
             "and that our estimators are called, as in ebjax.estimators.entropy()."
         ) from error
-    if code != again and not code.calls_python:
+    if before != after and not before.calls_python:
         raise DataError(
             "draw or an estimator changes from call to call, as it does with np.random. Code is traced once, "
             "so every replicate would get the same numbers. Draw them all with jax.random, from the key."
         )
-    return code, notes
+    return Identified(run, notes, trial.variances, before.digest)
+
+
+@dataclass(frozen=True)
+class _OurTrial:
+    """Of a published study. Those that differ only in estimators of the same columns share a program."""
+
+    draw: Callable[..., Sample]
+    static: tuple[tuple[str, Hashable], ...]
+    used: tuple[int, ...]
+    trial: Trial = field(compare=False)
+
+    def __call__(self, values: Values, index: Array) -> Drawn:
+        return self.trial(values, index)
 
 
 @functools.lru_cache(maxsize=64)
-def _identify_ours(trial: Trial, traced: tuple[tuple[str, np.dtype], ...]) -> tuple[Code, Notes]:
+def _identify_ours(trial: Trial, traced: tuple[tuple[str, np.dtype], ...]) -> Identified:
     """Our own draws cannot change, and tracing one takes as long as thousands of its replicates."""
     notes = _notes(trial, (np.zeros(2, np.uint32), {name: np.ones((), dtype) for name, dtype in traced}))
-    return Code(trial, f"{Code.ours(trial.draw)} {trial.static} {notes.used}"), notes
+    run = _OurTrial(trial.draw, trial.static, tuple(notes.used), trial)
+    return Identified(run, notes, (), name_of(trial.draw))
 
 
 def _notes(trial: Trial, values: Values) -> Notes:

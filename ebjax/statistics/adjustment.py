@@ -26,6 +26,7 @@ class Adjustment:
     considered: Leaf  # (k,)
     # A guard leaves the target population's own arm alone, and adjusts for what terms it can.
     guard: bool = field(default=False, metadata={"static": True})
+    shift: Leaf | None = None  # (k,), added to the targets of each arm that is reweighted
 
     def __call__(self, weights: Weights) -> Array:
         """The tilted shares; NaN for an arm that does not vary in a direction in which it misses the targets."""
@@ -62,12 +63,15 @@ class Adjustment:
     def _skips(self, arm: int) -> bool:
         return self.guard and not self.weigher.reweights(arm)
 
+    def _shift_of(self, arm: int) -> Array | float:
+        return self.shift if self.shift is not None and self.weigher.reweights(arm) else 0.0
+
     def _arms(self, terms: ByArm, weights: Weights) -> list[tuple[Array, Array]]:
         targets = self.weigher.targets(terms, weights.population)
         return [
             (shares, jnp.zeros_like(self.considered))
             if self._skips(arm)
-            else _tilt(block, shares, targets, self.considered)
+            else _tilt(block, shares, targets + self._shift_of(arm), self.considered)
             for arm, (block, shares) in enumerate(
                 zip(terms.blocks, map(normalised, terms.split(weights.shares)), strict=True)
             )

@@ -1,9 +1,11 @@
 """Weighted outcome models: generalised linear coefficients, and a dose-response curve."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -14,7 +16,7 @@ from ebjax.runtime.machine import Vector
 from ebjax.runtime.programs import constant
 from ebjax.solver.implicit import Objective, minimum_of
 from ebjax.solver.terms import Terms
-from ebjax.statistics.statistic import Measure, Reading, Source, Statistic
+from ebjax.statistics.statistic import Contrasts, Measure, Reading, Source, Statistic
 
 _Rows = tuple[Array, Array, Array]  # shares, the outcome, and the regressors (p, N)
 
@@ -124,16 +126,28 @@ class Regression(Statistic):
 
 
 def _dose_response(weights: Array, dose: Array, y: Array, *, at: Array, powers: Array) -> Array:
+    return _polynomial(_gaussian, weights, dose, y, at, len(powers))
+
+
+def _risk_by_dose(weights: Array, dose: Array, y: Array, *, at: Array, powers: Array) -> Array:
+    return jax.nn.sigmoid(_polynomial(_binomial, weights, dose, y, at, len(powers)))
+
+
+def _polynomial(
+    family: Callable[..., Array], weights: Array, dose: Array, y: Array, at: Array, degree: int
+) -> Array:
+    """The linear predictor of a model on the dose's powers, `at` some doses."""
     centre = constant(jnp.average(dose, weights=weights))
-    coefficients = _gaussian(
-        weights, dose, y, *((dose - centre) ** power for power in range(1, len(powers) + 1))
-    )
+    coefficients = family(weights, dose, y, *((dose - centre) ** power for power in range(1, degree + 1)))
     return jnp.polyval(coefficients[::-1], at - centre)
 
 
 class DoseResponse(Statistic):
     scales, skewed = ("difference",), False
-    note = "The curve is a polynomial in the powers of the dose that were balanced: see dose_moments."
+    note = (
+        "The curve is a polynomial in the powers of the dose that were balanced, and for a 0/1 outcome a logistic "
+        "one: see dose_moments."
+    )
 
     def __init__(self, outcome: Any, at: Any) -> None:
         super().__init__(_dose_response, outcome)
@@ -155,6 +169,14 @@ class DoseResponse(Statistic):
         labels: list[Hashable] = list(self.at)
         return Reading((source.numbers(self.columns[0])[1],), labels, self.several, constants)
 
+    def bind(
+        self, source: Source, contrasts: Contrasts, scale: str | None, total: float
+    ) -> tuple[Measure, Reading]:
+        measure, reading = super().bind(source, contrasts, scale, total)
+        if np.isin(reading.columns[0], (0, 1)).all():  # a line would leave the range of a risk
+            measure = replace(measure, function=_risk_by_dose, shares=True)
+        return measure, reading
+
     def check(
         self, measure: Measure, reading: Reading, shares: Vector, describe: Callable[[int], str]
     ) -> None:
@@ -165,6 +187,11 @@ class DoseResponse(Statistic):
             )
 
     def undefined(self, measure: Measure, reading: Reading, parts: Array) -> str:
+        if measure.function is _risk_by_dose:
+            return (
+                "A curve of this degree predicts the 0/1 outcome perfectly, or there are too few events or distinct "
+                "doses for one. Lower dose_moments."
+            )
         return "The dose has too few distinct values for a curve of this degree. Lower dose_moments."
 
 
@@ -179,5 +206,8 @@ def regression(formula: str, family: str = "gaussian") -> Statistic:
 
 
 def dose_response(outcome: Any, at: ArrayLike) -> Statistic:
-    """The mean outcome at these doses, from a weighted polynomial of the fit's `dose_moments` degree."""
+    """The mean outcome at these doses, from a weighted polynomial of the fit's `dose_moments` degree.
+
+    For a 0/1 outcome the polynomial is of the log odds.
+    """
     return DoseResponse(outcome, at)

@@ -12,7 +12,8 @@ from jax import Array
 
 from ebjax.errors import DataError, check_choice
 from ebjax.runtime.machine import Vector
-from ebjax.runtime.programs import Code, Leaf, Program, constant, is_ours
+from ebjax.runtime.names import is_ours
+from ebjax.runtime.programs import Leaf, Program, constant
 from ebjax.statistics.adjustment import Adjustment
 from ebjax.weights.layout import Membership
 from ebjax.weights.weigher import Weights
@@ -64,7 +65,7 @@ class Measure:
     on the log scale for ratios.
     """
 
-    code: Code = field(metadata=_STATIC)
+    function: Callable[..., Any] = field(metadata=_STATIC)  # a user's is captured before any program sees it
     by_arm: bool = field(metadata=_STATIC)
     contrasts: Contrasts = field(metadata=_STATIC)
     scale: str = field(metadata=_STATIC)
@@ -93,15 +94,20 @@ class Measure:
         }
         return replace(self, columns=tuple(columns), constants=constants)
 
+    def of_rows(self, rows: Vector) -> "Measure":
+        """On the host: of these slots alone."""
+        arms = Membership(self.arms.codes[rows], self.arms.count)
+        return replace(self, arms=arms, columns=tuple(column[rows] for column in self.columns))
+
     def parts(self, weights: Weights) -> Array:
         shares = weights.shares if self.adjustment is None else self.adjustment(weights)
         shares = shares if self.smooth else constant(shares)
-        function, keywords = self.code.function, dict(self.constants or {})
-        if "total" in inspect.signature(function).parameters and is_ours(function):
+        keywords = dict(self.constants or {})
+        if is_ours(self.function) and "total" in inspect.signature(self.function).parameters:
             keywords["total"] = self.total
 
         def of(shares: Array, *rows: Array) -> Array:
-            found = function(shares * self.total, *rows, **keywords)
+            found = self.function(shares * self.total, *rows, **keywords)
             found = jnp.array(list(found.values()) if isinstance(found, Mapping) else found, float)
             return found if self.picked is None else found[self.picked]
 
@@ -137,6 +143,10 @@ class Statistic:
         columns: Names of numeric columns, or arrays. In a study, they name entries of `Sample.y`.
         by_arm: Call the function once for each arm, on rows of which only that arm's have weight, and report the
             contrast. The result then takes `scale=`, and has `means`.
+        smooth: Whether its standard error may come from its gradient, or must come from a bootstrap. By default
+            the gradient is tried.
+
+    The function is captured, with all that it closes over, each time that the statistic is passed to a method.
     """
 
     is_mean = False  # whether it is linear in the weights, as sharp bounds and omitted-variable figures need
@@ -145,10 +155,16 @@ class Statistic:
     note = ""  # for its summary
     follow_up: tuple[Any, Any] | None = None  # its columns of times and events, if it has them
 
-    def __init__(self, function: Callable[..., Any], *columns: Any, by_arm: bool = False) -> None:
+    def __init__(
+        self, function: Callable[..., Any], *columns: Any, by_arm: bool = False, smooth: bool | None = None
+    ) -> None:
+        check_choice("smooth", smooth, (None, True, False))
         if not callable(function):
             raise DataError(f"A Statistic takes a function and then its columns, not {function!r} first.")
-        self.function, self.columns, self.by_arm = function, columns, by_arm
+        self.function = function
+        self.columns = columns
+        self.by_arm = by_arm
+        self.smooth = smooth
 
     def __repr__(self) -> str:
         return f"Statistic({self.name})"
@@ -217,19 +233,17 @@ class Statistic:
                 f"scale= compares the arms, and {self.name} is one figure of them all. Leave it out."
             )
         check_choice("scale", scale := scale or self.scales[0], self.scales)
-        reading, code = self.read(source), Code.ours(self.function)
-        arrays = source.arms, reading.columns, reading.constants, np.float64(total)
-        traits = {"skewed": self.skewed, "shares": self.shares}
-        measure = Measure(code, self.by_arm, contrasts if self.by_arm else ((1,),), scale, *arrays, **traits)  # type: ignore[arg-type]
-        if not is_ours(self.function):
-            measure = replace(measure, code=Code.users(self.function, _with_slopes, measure))
+        reading = self.read(source)
+        measure = Measure(
+            self.function,
+            self.by_arm,
+            contrasts if self.by_arm else ((1,),),
+            scale,
+            source.arms,
+            reading.columns,
+            reading.constants,
+            np.float64(total),
+            skewed=self.skewed,
+            shares=self.shares,
+        )
         return measure, reading
-
-
-def _with_slopes(measure: Measure) -> tuple[Array, ...]:
-    """All that inference can see of a function, which is what identifies it."""
-    ones = jnp.ones(len(measure.arms.codes)) * measure.total
-    try:
-        return measure(Weights(ones, ones)), jax.jacrev(lambda shares: measure(Weights(shares, ones)))(ones)
-    except (TypeError, ValueError, NotImplementedError):
-        return (measure(Weights(ones, ones)),)

@@ -101,7 +101,7 @@ class TimeToEvent(Statistic):
         if ((event != 0) & (event != 1)).any():
             raise DataError(
                 f"{_named(self.columns[1], 'event')} must be 1 for an event and 0 for censoring, but it has "
-                f"{listing(np.unique(event))}. Recode it, as in status == 2."
+                f"{listing(np.unique(event))}. {_how_to_recode(np.unique(event))}"
             )
         if measure.arms.codes.dtype.kind == "f":
             raise DataError(f"A dose has no arms, so it has no {self.name}.")
@@ -120,6 +120,14 @@ class TimeToEvent(Statistic):
 
     def events(self, reading: Reading) -> list[tuple[Hashable, Array]]:
         return [(self.columns[1] if isinstance(self.columns[1], str) else "follow-up", reading.columns[1])]
+
+
+class Survival(TimeToEvent):
+    shares = True
+
+    def risk_ratio(self, ratio: float, measure: Measure, parts: Array, shares: Vector) -> float:
+        """It is the event that is rare or common, and not survival."""
+        return super().risk_ratio(ratio, measure, 1 - parts, shares)
 
 
 class HazardRatio(TimeToEvent):
@@ -148,6 +156,16 @@ class HazardRatio(TimeToEvent):
         return (1 - 0.5 ** np.sqrt(ratio)) / (1 - 0.5 ** np.sqrt(1 / ratio)) if common else ratio
 
 
+def _how_to_recode(codes: Vector) -> str:
+    if len(codes) <= 2:
+        return "Make it true where the event happened, as in status == 2 for R's coding of 1 and 2."
+    return (
+        "If those are kinds of event, they compete: counting one and censoring the others would overstate its "
+        "risk, and cumulative incidence is not available. Analyse the time to any of them, as in status != 0 "
+        "where 0 is censoring. Only the hazard ratio of one kind is valid with the others censored."
+    )
+
+
 def _named(column: Any, role: str) -> str:
     return repr(column) if isinstance(column, str) else f"the {role}"
 
@@ -166,9 +184,7 @@ def hazard_ratio(time: Any, event: Any) -> Statistic:
 
 def survival(time: Any, event: Any, at: ArrayLike) -> Statistic:
     """The weighted Kaplan-Meier share still without the event, at a time or at each of a list of them."""
-    found = TimeToEvent(_survival, "survival at", time, event, _some(at))
-    found.shares = True
-    return found
+    return Survival(_survival, "survival at", time, event, _some(at))
 
 
 def rmst(time: Any, event: Any, up_to: ArrayLike) -> Statistic:

@@ -98,6 +98,11 @@ class Membership:
     count: int = field(metadata={"static": True})
     edges: tuple[int, ...] | None = field(default=None, metadata={"static": True})  # if each arm is one run
 
+    @property
+    def sizes(self) -> list[int]:
+        """The lengths of the vectors that `each` gives."""
+        return [len(self.codes)] if self.edges is None else np.diff(self.edges).tolist()
+
     def each(self, weights: Array, *vectors: Array) -> list[tuple[Array, ...]]:
         """For each arm, row vectors in which only its rows have weight."""
         if self.edges is None:
@@ -144,6 +149,10 @@ class Layout(NamedTuple):
         return Membership(
             self.arms, len(sizes), (0, *itertools.accumulate(sizes)) if self.groups is None else None
         )
+
+    def sizes_in_groups(self) -> list[list[int]]:
+        """For each bucket of groups, the slots of each arm in one of them."""
+        return [] if self.groups is None else [[rows.shape[-1] for rows in bucket] for bucket in self.blocks]
 
     def gather(self, values: Vector) -> Vector:
         """Values by row, on the host, as a row vector of floats."""

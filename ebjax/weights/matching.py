@@ -14,7 +14,7 @@ from ebjax.solver.linalg import Gram
 from ebjax.solver.terms import Terms
 from ebjax.weights.neighbours import Neighbours, nearest
 from ebjax.weights.propensity import KnownScore, Propensity
-from ebjax.weights.weigher import Data, Fitted, Weigher, Weights, normalised
+from ebjax.weights.weigher import Data, Fitted, Influence, Weigher, Weights, normalised
 
 DISTANCES = ("mahalanobis", "diagonal")
 
@@ -60,9 +60,7 @@ class Matching(Weigher):
             uses[pool] += jnp.where(used > 1e-9, used, 0.0)  # a running sum leaves dust on unused rows
         return Weights(jnp.concatenate(list(map(normalised, uses))), population)
 
-    def influence(
-        self, data: Data, fitted: Fitted, figures: Callable[[Weights], Array]
-    ) -> tuple[Array, Array]:
+    def influence(self, data: Data, fitted: Fitted, figures: Callable[[Weights], Array]) -> Influence:
         """Terms (..., 2, N), in which a figure's slope in the weights takes the place of the outcome.
 
         The first are the imputed outcomes' deviations. The second are the noise of rows that are used
@@ -89,9 +87,9 @@ class Matching(Weigher):
             noise[pool] = scale * (y - twins.gather(y) / jnp.maximum(twins.counts, 1))
         filled = jnp.hstack(imputed) + size * slopes.population.reshape(values.size, -1)
         deviations = (filled - (filled @ weights.population / size)[:, None]) * weights.population
-        return values, (jnp.stack([deviations, jnp.hstack(noise)], axis=1) / size).reshape(
-            *values.shape, 2, -1
-        )
+        terms = jnp.stack([deviations, jnp.hstack(noise)], axis=1) / size
+        fixed_weights_se = jnp.linalg.norm(slopes.shares * weights.shares, axis=-1)
+        return Influence(values, terms.reshape(*values.shape, 2, -1), fixed_weights_se)
 
 
 @Program

@@ -10,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ebjax.runtime.programs import Leaf, Program, Tree
+from ebjax.runtime.programs import Leaf, Program, Tree, in_batches
 from ebjax.solver.dual import Status
 from ebjax.solver.search import Root
 from ebjax.solver.terms import Terms
 from ebjax.weights.layout import ByArm, ByGroup
 
 T = TypeVar("T")
+_FEW_FIGURES = 4
 _ROW_FIELDS = ("sampling", "row_weights", "base", "scores", "emphasis", "features", "cap_factors")
 
 
@@ -69,9 +70,17 @@ class Fitted(NamedTuple):
 class Weights(NamedTuple):
     shares: Leaf  # (N,), the weights, which sum to 1 in each arm
     population: Leaf  # (N,), each row's mass in the target population
-    own: Leaf | None = (
-        None  # (N,), the part of a share that stands for the row itself, if not its share of that
-    )
+    # (N,), the part of a share that stands for the row's own arm, if not the row's share of the population
+    own: Leaf | None = None
+
+    def times(self, factor: Array) -> "Weights":
+        return Weights(self.shares * factor, self.population, None if self.own is None else self.own * factor)
+
+
+class Influence(NamedTuple):
+    values: Array  # the figures, of any shape
+    terms: Array  # (..., R, N), whose cross-products sum to their covariance
+    fixed_weights_se: Array  # their standard errors if the weights did not respond to the rows
 
 
 @dataclass(frozen=True)
@@ -138,20 +147,23 @@ class Weigher:
         """1 - d log(weight) / d log(row weight) for each row, at fixed targets."""
         return self.weigh(data, fitted).shares
 
-    def influence(
-        self, data: Data, fitted: Fitted, figures: Callable[[Weights], Array]
-    ) -> tuple[Array, Array]:
-        """The figures, and terms (..., 1, N) whose cross-products sum to their covariance.
+    def influence(self, data: Data, fitted: Fitted, figures: Callable[[Weights], Array]) -> Influence:
+        """Here the terms are the figures' gradient in the log row weights."""
 
-        Here, their gradient in the log row weights.
-        """
+        def moved(row_weights: Array, factors: Array) -> Array:
+            weights = self.weigh(data._replace(row_weights=row_weights), fitted)
+            return figures(weights._replace(shares=weights.shares * factors))
 
-        values, pull_back = jax.vjp(
-            lambda row_weights: figures(self.weigh(data._replace(row_weights=row_weights), fitted)),
-            jnp.ones_like(data.sampling),
-        )
-        (slopes,) = each_figure(pull_back, jnp.eye(values.size).reshape(-1, *values.shape))
-        return values, slopes.reshape(*values.shape, 1, -1)
+        ones = jnp.ones_like(data.sampling)
+        values, pull_back = jax.vjp(moved, ones, ones)
+
+        def of_figure(unit: Array) -> tuple[Array, Array]:
+            slopes, direct = pull_back(unit)
+            return slopes, jnp.linalg.norm(direct)
+
+        units = jnp.eye(values.size).reshape(-1, *values.shape)
+        slopes, direct = each_figure(of_figure, units, len(ones))
+        return Influence(values, slopes.reshape(*values.shape, 1, -1), direct.reshape(values.shape))
 
 
 @dataclass(frozen=True)
@@ -185,11 +197,11 @@ class Within(Weigher):
 
     def weigh(self, data: Data, fitted: Fitted) -> Weights:
         def scaled(data: Data, fitted: Fitted) -> Weights:
-            shares, population, _ = self.inner.weigh(data, fitted)
-            return Weights(shares * jnp.sum(population), population)
+            weights = self.inner.weigh(data, fitted)
+            return weights.times(jnp.sum(weights.population))
 
-        masses, population, _ = data.terms.rowwise(_on_group(scaled, data), data.rows(), fitted.detail)
-        return Weights(masses / jnp.sum(population), population)
+        masses = data.terms.rowwise(_on_group(scaled, data), data.rows(), fitted.detail)
+        return masses.times(1 / jnp.sum(masses.population))
 
     def leverages(self, data: Data, fitted: Fitted) -> Array:
         return data.terms.rowwise(_on_group(self.inner.leverages, data), data.rows(), fitted.detail)
@@ -213,10 +225,12 @@ def worst(*statuses: Array) -> Array:
     return jnp.max(jnp.concatenate([jnp.ravel(status) for status in statuses]))
 
 
-def each_figure(function: Callable[[Tree], T], stacked: Tree) -> T:
-    """`vmap`; but XLA multiplies a matrix by a few vectors several times faster one at a time."""
-    if (count := len(jax.tree.leaves(stacked)[0])) > 4:
-        return jax.vmap(function)(stacked)
+def each_figure(function: Callable[[Tree], T], stacked: Tree, rows: int) -> T:
+    """`vmap`, of a function that works on vectors of so many `rows`."""
+    count = len(jax.tree.leaves(stacked)[0])
+    if count > _FEW_FIGURES:
+        return in_batches(function, stacked, rows)
+    # XLA multiplies a matrix by a few vectors several times faster one at a time.
     results = [function(jax.tree.map(itemgetter(place), stacked)) for place in range(count)]
     return jax.tree.map(lambda *parts: jnp.stack(parts), *results)
 

@@ -1,8 +1,11 @@
 """Programs on disk."""
 
 import os
+import shutil
 import subprocess
 import sys
+from dataclasses import dataclass, field
+from pathlib import Path
 from types import SimpleNamespace
 
 import jax
@@ -11,7 +14,7 @@ import numpy as np
 import pytest
 
 import ebjax
-from ebjax.runtime import programs, store
+from ebjax.runtime import programs, source, store
 from tests.cases import SMALL, small
 
 SCRIPT = """
@@ -66,11 +69,51 @@ def test_a_broken_entry_is_repaired(solve, tmp_path):
     assert solve() == 2 and solve() == 0
 
 
-@pytest.mark.parametrize("name", ["our_code", "_processor"])
-def test_other_code_or_another_processor_compiles_afresh(solve, monkeypatch, name):
+@pytest.mark.parametrize(
+    "change", [(source, "OUR_CODE", "another"), (store, "_processor", lambda: "another")]
+)
+def test_other_code_or_another_processor_compiles_afresh(solve, monkeypatch, change):
     solve()
-    monkeypatch.setattr(store, name, lambda: "another")
+    monkeypatch.setattr(*change)
     assert solve() == 3
+
+
+def test_nothing_is_stored_once_an_upgrade_has_replaced_the_files(tmp_path):
+    shutil.copytree(Path(ebjax.__file__).parent, tmp_path / "ebjax")
+    script = """
+import pathlib, ebjax
+assert pathlib.Path(ebjax.__file__).parents[1] == pathlib.Path.cwd()
+with open("ebjax/solver/dual.py", "a") as file:
+    file.write("# the next release")
+print(ebjax.solve([[1.0], [3.0]], [2.5]).weights)
+"""
+    environment = os.environ | {"EBJAX_CACHE": str(tmp_path / "cache")}
+    shown = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True)
+    assert shown.strip() == "[0.25 0.75]"
+    assert not list(tmp_path.rglob("*.program"))
+
+
+@dataclass(frozen=True)
+class Secretive:
+    factor: float = field(repr=False)
+
+    def __call__(self, x):
+        return self.factor * x
+
+
+def test_a_program_with_a_foreign_static_is_not_stored(solve, tmp_path):
+    assert [programs.call(Secretive(factor), np.float64(1)) for factor in (2.0, 3.0)] == [2, 3]
+    assert not list(tmp_path.rglob("*.program"))
+
+
+def test_equal_statics_of_different_types_are_different_programs():
+    scaled = programs.Program(lambda factor, x: factor * x)
+    assert [scaled(factor, np.int64(1)).dtype.kind for factor in (1, 1.0)] == ["i", "f"]
+
+
+def test_a_program_refuses_keywords():
+    with pytest.raises(TypeError, match="by position, not as factor"):
+        programs.Program(lambda x, factor=1: factor * x)(np.ones(1), factor=2)
 
 
 def test_the_folder_is_private_and_bounded(solve, tmp_path, monkeypatch):

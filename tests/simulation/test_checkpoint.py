@@ -7,10 +7,15 @@ import sys
 import time
 from pathlib import Path
 
+import jax.numpy as jnp
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ebjax
+from ebjax.inference import intervals
+from ebjax.runtime import batch
+from ebjax.simulation import planner
 from tests.simulation.model import draw, run
 
 ROOT = Path(__file__).parents[2]
@@ -92,3 +97,82 @@ def test_a_failed_write_names_the_path_and_the_cause(tmp_path, monkeypatch):
     monkeypatch.setattr("numpy.save", full)
     with pytest.raises(ebjax.DataError, match=rf"Cannot write {re.escape(str(tmp_path))}.*No space left"):
         run(checkpoint=tmp_path)
+
+
+def test_processes_that_share_a_new_folder_keep_a_cell_each(tmp_path, optimised):
+    # Each waits for the other once it has seen the folder empty.
+    code = """
+import pathlib, sys, time
+from ebjax.simulation.checkpoint import Checkpoint
+from tests.simulation.model import run
+shift, folder = float(sys.argv[1]), pathlib.Path(sys.argv[2])
+def slowly(self, write=Checkpoint._write_manifest):
+    (folder.parent / f"ready {shift}").touch()
+    for _ in range(30):
+        time.sleep(0.1 * (len(list(folder.parent.glob("ready *"))) < 2))
+    write(self)
+Checkpoint._write_manifest = slowly
+run(shifts=[shift], checkpoint=folder)
+"""
+    folder = tmp_path / "study"
+    jobs = [
+        subprocess.Popen([sys.executable, "-c", code, shift, folder], cwd=ROOT) for shift in ("0.2", "0.5")
+    ]
+    assert [job.wait() for job in jobs] == [0, 0]
+    found = ebjax.load_study(folder).estimates.sort_values("shift", kind="stable", ignore_index=True)
+    assert found.equals(run().estimates)
+
+
+def test_an_edit_is_refused_though_it_runs_only_a_new_cell(tmp_path):
+    def edited(key, n, shift):
+        return draw(key, n, shift + 0.01)
+
+    run(shifts=[0.2], checkpoint=tmp_path)
+    with pytest.raises(ebjax.DataError, match="now gives other numbers"):
+        run(shifts=[0.5], checkpoint=tmp_path, draw=edited)
+    run(shifts=[0.5], checkpoint=tmp_path)
+    assert ebjax.load_study(tmp_path).estimates.equals(run().estimates)
+
+
+def test_draws_that_differ_only_in_a_large_array_are_different_studies(tmp_path):
+    def adding(extra):
+        def drawn(key, n, shift):
+            sample = draw(key, n, shift)
+            return sample._replace(y=sample.y + jnp.asarray(extra)[:n] * sample.treated)
+
+        return drawn
+
+    options = {"shifts": [0.2], "estimators": {"EB": ebjax.estimators.entropy()}}
+    first = run(draw=adding(np.zeros(5000)), checkpoint=tmp_path, **options).estimates
+    second = run(draw=adding(np.ones(5000)), **options).estimates
+    assert_allclose(second.estimate - first.estimate, 1)
+    with pytest.raises(ebjax.DataError, match="now gives other numbers"):
+        run(draw=adding(np.ones(5000)), checkpoint=tmp_path, **options)
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """A list that gains the size of each span of replicates that is run."""
+    sizes = []
+    run_span = batch._run_span
+    monkeypatch.setattr(batch, "_run_span", lambda *given: sizes.append(given[1].size) or run_span(*given))
+    return sizes
+
+
+def test_after_an_upgrade_only_a_sample_is_checked_and_only_once(tmp_path, monkeypatch, computed):
+    first = run(1000, checkpoint=tmp_path)
+    monkeypatch.setattr(planner, "OUR_CODE", "the next release")
+    for expected in 2 * 128, 0:
+        computed.clear()
+        assert run(1000, checkpoint=tmp_path).estimates.equals(first.estimates)
+        assert sum(computed) == expected
+
+
+def test_an_upgrade_that_moves_the_intervals_replaces_them_all(tmp_path, monkeypatch):
+    first = run(1000, checkpoint=tmp_path).estimates
+    monkeypatch.setattr(planner, "OUR_CODE", "the next release")
+    monkeypatch.setattr(intervals, "critical_value", lambda level, freedom: np.full_like(freedom, 3.0))
+    resumed = run(1000, checkpoint=tmp_path).estimates
+    assert resumed.estimate.equals(first.estimate)
+    assert (resumed.ci_high > first.ci_high).all()
+    assert ebjax.load_study(tmp_path).estimates.equals(resumed)
