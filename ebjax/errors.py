@@ -1,6 +1,6 @@
 """The exceptions. Each names the column or term at fault, and the way out."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import islice
 from numbers import Real
 
@@ -23,6 +23,7 @@ class InfeasibleError(Error):
     Attributes:
         terms: The terms in conflict.
         tolerance: The smallest `tolerance`, to three digits, at which the fit succeeds.
+        tolerances: By term, a `tolerance` that succeeds by loosening only a few, if one was found.
         max_weight: The smallest `max_weight` at which it succeeds, where the cap is the cause.
         min_weight: Likewise, the largest `min_weight`.
         ratio_bounds: Likewise, the `ratio_bounds` given, widened by the least factor that works.
@@ -38,10 +39,12 @@ class InfeasibleError(Error):
         rows: Sequence[Hashable] = (),
         min_weight: float | None = None,
         ratio_bounds: tuple[float, float] | None = None,
+        tolerances: Mapping[str, float] | None = None,
     ) -> None:
         super().__init__(message)
         self.terms = list(terms)
         self.tolerance = tolerance
+        self.tolerances = tolerances and dict(tolerances)
         self.max_weight = max_weight
         self.min_weight = min_weight
         self.ratio_bounds = ratio_bounds

@@ -33,6 +33,7 @@ def calibrate(
     population_weights: Any = None,
     min_weight: float | None = None,
     ratio_bounds: tuple[float, float] | None = None,
+    population_rows: str | None = None,
 ) -> Calibration:
     """Weight a sample, as evenly as possible, to published figures or to another table.
 
@@ -43,7 +44,9 @@ def calibrate(
         total: What the weights sum to. By default they average 1. With `by`, it may be a dict by level.
         by: Calibrate within each level: all to `targets`, or each to its own entry of them.
         formula: The terms on which to match a table, as in "~ age + C(sex)".
-        population_weights: That table's sampling weights.
+        population_weights: That table's sampling weights, or its cells' counts or shares.
+        population_rows: "sample" if its rows were sampled, so that their error counts; "cells" if they are all of
+            the population, as in a census table. By default a weighted table with one row a cell is the second.
 
     The other options are those of `balance`.
     """
@@ -54,11 +57,15 @@ def calibrate(
         "by": by,
     }
     if formula is None:
-        if population_weights is not None:
-            raise DataError("population_weights is for a table as the target, which needs formula=.")
+        if population_weights is not None or population_rows is not None:
+            raise DataError(
+                "population_weights and population_rows are for a table as the target: add formula=."
+            )
         prepared, size = prepare_calibration(data, targets, total, missing, **options)
     else:
-        prepared = prepare_transport(data, targets, formula, population_weights, missing, **options)
+        prepared = prepare_transport(
+            data, targets, formula, population_weights, population_rows, missing, **options
+        )
         size = (
             len(prepared.rows) if (sizes := population_sizes(total, None, [None])) is None else sizes.item()
         )
@@ -81,6 +88,14 @@ def calibrate(
         notes += (
             f"Calibrated within each of {count(len(prepared.groups.levels), 'subgroup')}, pooled by {pooled}.",
         )
-    if formula is not None:
-        notes += ("The targets are another table's means, and standard errors count their sampling error.",)
+    if prepared.target_rows is not None:
+        notes += (
+            "The targets are another table's means, and standard errors count their sampling error. If that table "
+            'is the whole population, pass population_rows="cells".',
+        )
+    elif formula is not None:
+        notes += (
+            "The targets are the means of a table of the population's cells, which standard errors take as known. "
+            'If its rows are a sample, pass population_rows="sample".',
+        )
     return Calibration(weighting, "Calibration", notes, figures)

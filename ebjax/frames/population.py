@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ebjax.errors import DataError
+from ebjax.errors import DataError, check_choice
 from ebjax.frames.arms import one_arm
+from ebjax.frames.cells import has_one_row_a_cell
 from ebjax.frames.columns import Categories, Variable, as_frame
 from ebjax.frames.covariates import Encoding, read_columns
 from ebjax.frames.formula import parse
@@ -18,8 +19,16 @@ from ebjax.weights.layout import ByArm, lay_out
 
 
 def prepare_transport(
-    data: Any, population: Any, formula: str, population_weights: Any, missing: str, **options: Any
+    data: Any,
+    population: Any,
+    formula: str,
+    population_weights: Any,
+    population_rows: str | None,
+    missing: str,
+    **options: Any,
 ) -> Prepared:
+    """It has `target_rows` if the table is a sample, and not if it lists the population's cells."""
+    check_choice("population_rows", population_rows, (None, "cells", "sample"))
     if options["by"] is not None or missing == "indicator":
         raise DataError(
             'A table as the target takes no by= or missing="indicator". Put interactions in the formula, or impute.'
@@ -70,10 +79,17 @@ def prepare_transport(
         prepared.regressors, variables=other, layout=layout, rows_to_plan_for=len(prepared.layout.rows)
     )
     shares = mass / mass.sum()
+    prepared = replace(prepared, targets=regressors.sums([shares]))
+    if population_rows is None and population_weights is not None:
+        used = table if theirs.kept is None else table.iloc[theirs.kept]
+        cells = has_one_row_a_cell(used, parsed.covariates, theirs.named.get("sampling_weights"))
+        population_rows = "cells" if cells else "sample"
+    if population_rows == "cells":
+        return prepared
     written = regressors.written.terms
     assert isinstance(written, ByArm)
     target = TargetRows(written.blocks[0], layout.gather(shares) * layout.real)
-    return replace(prepared, targets=regressors.sums([shares]), target_rows=target)
+    return replace(prepared, target_rows=target)
 
 
 def _part(variable: Variable, rows: slice) -> Variable:

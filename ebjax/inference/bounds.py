@@ -11,71 +11,101 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ebjax.inference import streams
-from ebjax.runtime.programs import Leaf
-from ebjax.solver.terms import Terms
+from ebjax.runtime.programs import Leaf, Program
 from ebjax.statistics.statistic import Measure
 from ebjax.weights.layout import ByArm, ByGroup
 from ebjax.weights.weigher import Weights, normalised
 
 _MOST_STEPS = 200
-_SHORT_OF_THE_WALL = 0.9995
 
 
 class Confounding(NamedTuple):
+    """A position is a row vector that is 0 where a weight is as low as the strength allows, and 1 where as high."""
+
     measure: Measure  # of one figure
     terms: ByArm | ByGroup
     movable: Leaf  # (N,), False in the arm that is the target population
-    strengths: Leaf
-    starts: int  # of the search. One is enough for a mean
+    strengths: Leaf | None = None
+    starts: Leaf | None = (
+        None  # (strengths, 2, S, N), positions to climb from. A mean has one peak, and needs none
+    )
+
+
+class Peak(NamedTuple):
+    value: Leaf  # (), the figure times the sign
+    position: Leaf  # (N,)
+    scores: Leaf  # (N,), by cell: the value rises with each
 
 
 def bounds(model: Confounding, weights: Weights) -> Array:
     """The lowest and highest figure (strengths, 2), with the weights only renormalised."""
 
-    def extreme(case: tuple[Array, Array, Array]) -> Array:
-        strength, sign, start = case
+    def extreme(case: tuple[Array, Array, Array | None]) -> Array:
+        strength, sign, starts = case
+        low, high = weight_range(model, weights, strength)
 
-        def figure(raw: Array) -> Array:
-            shares = model.terms.rowwise(_with_totals_of, (raw, weights.shares))
-            return sign * model.measure(weights._replace(shares=shares))[0]
+        def height_from(first: Array) -> Array:
+            return _climb(lambda raw: sign * model.measure(_moved(model, weights, raw))[0], first, low, high)[
+                0
+            ]
 
-        low, high = _range(model, weights, strength)
-        coin = streams.uniform(streams.bits(jnp.uint64(0), start), jnp.arange(len(low))) < 0.5
-        first = (
-            weights.shares
-            if model.starts == 1
-            else jnp.where(start == 0, weights.shares, jnp.where(coin, low, high))
-        )
-        return _climb(jax.value_and_grad(figure), first, low, high)
+        if starts is None:
+            return sign * height_from(weights.shares)
+        return sign * jnp.nanmax(lax.map(lambda position: height_from(low + position * (high - low)), starts))
 
-    signs = jnp.array([-1.0, 1.0])
-    cases = jnp.meshgrid(model.strengths, signs, jnp.arange(model.starts), indexing="ij")
-    found = lax.map(extreme, tuple(axis.ravel() for axis in cases))
-    return signs * jnp.nanmax(found.reshape(cases[0].shape), axis=-1)
+    assert model.strengths is not None
+    signs = jnp.tile(jnp.array([-1.0, 1.0]), len(model.strengths))
+    starts = None if model.starts is None else model.starts.reshape(len(signs), *model.starts.shape[2:])
+    return lax.map(extreme, (jnp.repeat(model.strengths, 2), signs, starts)).reshape(-1, 2)
 
 
-def _range(model: Confounding, weights: Weights, strength: Array) -> tuple[Array, Array]:
+@Program
+def climb(
+    model: Confounding, weights: Weights, strength: Leaf, sign: Leaf, position: Leaf, cells: Leaf
+) -> Peak:
+    """The peak above a position. `cells` (N,) are arms; with an adjustment, they may be arms within groups."""
+    measure = model.measure
+    low, high = weight_range(model, weights, strength)
+    first = low + position * (high - low)
+    value, raw = _climb(lambda raw: sign * measure(_moved(model, weights, raw))[0], first, low, high)
+
+    moved = _moved(model, weights, raw)
+    directions = sign * jnp.array(measure.contrasts[0], float)
+    if measure.adjustment is None:
+        scores = jnp.zeros(len(raw)).at[: len(directions)].set(directions * measure.parts(moved)[:, 0])
+    else:
+        contributions = directions[measure.arms.codes] * measure.adjustment(moved) * measure.columns[0]
+        scores = jax.ops.segment_sum(contributions, cells, len(raw))
+    return Peak(value, jnp.where(high > low, (raw - low) / (high - low), position), scores)
+
+
+def weight_range(model: Confounding, weights: Weights, strength: Array) -> tuple[Array, Array]:
     own = normalised(weights.population) if weights.own is None else weights.own
     odds = jnp.where(model.movable & (weights.shares > 0), weights.shares - own, 0.0)  # may be negative
-    up, down = weights.shares + odds * (strength - 1), weights.shares + odds * (1 / strength - 1)
+    up = weights.shares + odds * (strength - 1)
+    down = weights.shares + odds * (1 / strength - 1)
     return jnp.maximum(jnp.minimum(up, down), 0.0), jnp.maximum(up, down)
 
 
-def _with_totals_of(terms: ByArm, rows: tuple[Array, Array], _: None) -> Array:
-    pairs = zip(*map(terms.split, rows), strict=True)
-    return jnp.concatenate(
-        [raw * (jnp.sum(shares) / jnp.maximum(jnp.sum(raw), 1e-300)) for raw, shares in pairs]
-    )
+def _moved(model: Confounding, weights: Weights, raw: Array) -> Weights:
+    """With `raw` for the shares, scaled back to each arm's total in each group."""
+
+    def rescaled(terms: ByArm, rows: tuple[Array, Array], _: None) -> Array:
+        pairs = zip(*map(terms.split, rows), strict=True)
+        return jnp.concatenate(
+            [new * (jnp.sum(old) / jnp.maximum(jnp.sum(new), 1e-300)) for new, old in pairs]
+        )
+
+    return weights._replace(shares=model.terms.rowwise(rescaled, (raw, weights.shares)))
 
 
-def _climb(function: Callable[[Array], tuple[Array, Array]], first: Array, low: Array, high: Array) -> Array:
-    """Move toward the corner that the gradient points to, until that gains nothing. For a mean this is exact."""
+def _climb(function: Callable[[Array], Array], first: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """Move toward the corner that the gradient points to, until that gains nothing. Gives the height, and where."""
 
     def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
         at, best, corner, size, steps = state
         trial = at + size * (corner - at)
-        value, slopes = function(trial)
+        value, slopes = jax.value_and_grad(function)(trial)
         gained = (value > best + 1e-15 * jnp.abs(value)) | (steps == 0)
         ahead = jnp.where(slopes > 0, high, low)
         size = jnp.where(gained, 1.0 * (slopes @ (ahead - trial) > 1e-13 * jnp.abs(value)), size / 4)
@@ -88,104 +118,5 @@ def _climb(function: Callable[[Array], tuple[Array, Array]], first: Array, low: 
         )
 
     start: tuple[Array, ...] = first, jnp.array(-jnp.inf, float), first, jnp.ones(()), jnp.array(0)
-    return lax.while_loop(lambda state: (state[3] > 1e-3) & (state[4] < _MOST_STEPS), step, start)[1]
-
-
-def sharp_bounds(model: Confounding, weights: Weights) -> Array:
-    """Dorn and Guo's (2023) bounds on a contrast of means, in which the weights must keep the terms' means."""
-    measure, signs = model.measure, model.measure.contrasts[0]
-
-    def extreme(case: tuple[Array, Array]) -> Array:
-        strength, side = case
-
-        def gains(terms: ByArm, rows: tuple[Array, ...], _: None) -> Array:
-            arms = zip(signs, terms.blocks, *map(terms.split, rows), strict=True)
-            return jnp.stack(
-                [sign * side * _largest_gain(block, sign * side * y, *rest) for sign, block, y, *rest in arms]
-            )
-
-        rows = measure.columns[0], weights.shares, *_range(model, weights, strength)
-        parts = measure.parts(weights) + jnp.sum(model.terms.each(gains, rows), axis=0)[:, None]
-        return measure.figures(parts if measure.scale == "difference" else jnp.maximum(parts, 0.0))[0]
-
-    cases = jnp.repeat(model.strengths, 2), jnp.tile(jnp.array([-1.0, 1.0]), len(model.strengths))
-    return lax.map(extreme, cases).reshape(-1, 2)
-
-
-def _largest_gain(terms: Terms, y: Array, shares: Array, low: Array, high: Array) -> Array:
-    spans = high - low
-    quantiles = jnp.where(spans > 0, jnp.clip((high - shares) / spans, 1e-12, 1 - 1e-12), 0.5)
-    loss = _least_check_loss(terms, y - y @ normalised(spans), normalised(spans), quantiles)
-    return jnp.where(jnp.sum(spans) > 0, jnp.sum(spans) * loss, 0.0)
-
-
-class _Point(NamedTuple):
-    """One entry a row. All but the residuals stay positive."""
-
-    share: Array
-    room: Array  # 1 - share, kept apart for its precision near 0
-    below: Array  # the residual is above - below
-    above: Array
-    residuals: Array
-
-    def gap(self, weights: Array) -> Array:
-        return weights @ (self.share * self.below + self.room * self.above)
-
-    def advanced(self, move: "_Point") -> "_Point":
-        """As far along `move` as stays inside, with separate steps for the shares and the residuals."""
-
-        def step(pair: slice) -> Array:
-            first, second = (-change / value for change, value in zip(move[pair], self[pair], strict=True))
-            return 1 / jnp.maximum(1.0, jnp.max(jnp.maximum(first, second)) / _SHORT_OF_THE_WALL)
-
-        sizes = [step(slice(0, 2))] * 2 + [step(slice(2, 4))] * 3
-        return _Point(*(value + size * change for value, size, change in zip(self, sizes, move, strict=True)))
-
-
-def _least_check_loss(terms: Terms, y: Array, weights: Array, quantile: Array) -> Array:
-    """The loss of a weighted quantile regression, by Mehrotra's interior-point method.
-
-    It is the dual of the linear program that the sharp bounds solve. Any residuals bound that from above,
-    so stopping early could only widen them. `y` has mean zero, and the `weights` sum to 1.
-    """
-    basis = terms.basis(weights)
-
-    def loss(residuals: Array) -> Array:
-        return weights @ (residuals * (quantile - (residuals < 0)))
-
-    def improve(state: tuple[_Point, Array, Array]) -> tuple[_Point, Array, Array]:
-        at, best, steps = state
-        ease = 1 / (at.below / at.share + at.above / at.room)
-        mass = weights * ease
-        mean, gram = terms.moments(mass)
-        whitening = gram.factorised(basis.kept)
-
-        def newton_move(aim_below: Array | float, aim_above: Array | float) -> _Point:
-            pull = at.residuals + aim_below / at.share - aim_above / at.room
-            moment = mass * pull + weights * (at.share - (1 - quantile))
-            slopes = whitening.solve(terms.sums(moment) - mean * jnp.sum(moment))
-            fitted = terms.scores(slopes) - slopes @ mean + jnp.sum(moment) / jnp.sum(mass)
-            share = ease * (pull - fitted)
-            below = (aim_below - at.below * share) / at.share - at.below
-            return _Point(share, -share, below, (aim_above + at.above * share) / at.room - at.above, -fitted)
-
-        predicted, gap = newton_move(0.0, 0.0), at.gap(weights)
-        aim = (at.advanced(predicted).gap(weights) / gap) ** 3 * gap / 2
-        at = at.advanced(
-            newton_move(aim - predicted.share * predicted.below, aim - predicted.room * predicted.above)
-        )
-        return at, jnp.fmin(best, loss(at.residuals)), steps + 1
-
-    slopes = basis.solve(terms.sums(weights * y))
-    residuals = jnp.where(weights > 0, y - terms.scores(slopes) + slopes @ terms.sums(weights), 0.0)
-    slack = weights @ jnp.abs(residuals)
-    below, above = jnp.maximum(-residuals, 0) + slack, jnp.maximum(residuals, 0) + slack
-    start = (
-        _Point(1 - quantile, quantile, below, above, residuals),
-        loss(residuals),
-        jnp.array(0),
-    )
-    enough = 1e-10 * weights @ ((1 - quantile) * jnp.abs(y))
-    return lax.while_loop(
-        lambda state: (state[0].gap(weights) > enough) & (state[2] < _MOST_STEPS), improve, start
-    )[1]
+    at, best, *_ = lax.while_loop(lambda state: (state[3] > 1e-3) & (state[4] < _MOST_STEPS), step, start)
+    return best, at

@@ -64,7 +64,11 @@ def analyse(weigher: Weigher, data: Data, fitted: Fitted, asking: Asking, levera
     )
 
     def spread_of(measure: Measure, by_part: bool) -> tuple[Influence, Array, Spread]:
-        found = weigher.influence(data, fitted, measure.parts if by_part else measure)
+        def figures(weights: Weights) -> tuple[Array, Array]:
+            parts = measure.parts(weights)
+            return parts if by_part else measure.figures(parts), parts
+
+        found = weigher.influence(data, fitted, figures)
         influence = corrected = found.terms
         if weigher.smooth and leverages is not None:
             hats = (
@@ -84,8 +88,8 @@ def analyse(weigher: Weigher, data: Data, fitted: Fitted, asking: Asking, levera
             )
         return found, corrected, spread
 
-    (_, influence, fixed_weights_se), corrected, spread = spread_of(measure, by_part)
-    parts, alone = measure.parts(weights), ~(spread.concentration < ALONE)
+    (parts, influence, fixed_weights_se), corrected, spread = spread_of(measure, by_part)
+    alone = ~(spread.concentration < ALONE)
     defined = jnp.repeat(jnp.where(jnp.any(alone & (involved > 0), axis=1), jnp.nan, 1.0), parts.shape[1])
     values, move = jax.linearize(measure.figures, parts)
 
@@ -120,7 +124,7 @@ def analyse(weigher: Weigher, data: Data, fitted: Fitted, asking: Asking, levera
     } | dict(zip(["skew_down", "skew_up"], skews * measure.skewed, strict=True))
     if guard is not None:
         adjusted, _, guarded = spread_of(replace(measure, adjustment=guard), False)
-        found["adjusted"] = adjusted.values
+        found["adjusted"] = measure.figures(adjusted.parts)
         found["adjusted_se"] = standard_errors(guarded.corrected)
     if variances.parts is not None and (measure.by_arm or measure.shares):
         found |= _shares(measure, parts, variances.parts, 1 / sampling.arms.concentration(weights.shares))
@@ -157,23 +161,24 @@ def _shape(influence: Array, corrected: Array, weights: Weights, arms: Membershi
     over all rows that matter, less its standard error, and then scaled as the weights would scale it.
     """
 
-    def of_arm(shares: Array, reach: Array, influence: Array, corrected: Array) -> tuple[Array, Array, Array]:
+    reach = weights.shares + normalised(weights.population)
+
+    def of_arm(shares: Array, reach: Array, influence: Array, corrected: Array) -> tuple[Array, Array]:
         total, square, cube = jnp.sum(shares), shares @ shares, shares @ shares**2
-        counted, members = jnp.minimum(30 * total / square * shares, 1.0), 1.0 * (shares > 0)
-        count, inverse = jnp.sum(counted), jnp.where(shares > 0, 1 / reach, 0.0)
-
-        def of_figure(figure: tuple[Array, Array]) -> tuple[Array, Array]:
-            residuals = figure[0] * inverse
-            first, second, third = (counted @ residuals**power / count for power in (1, 2, 3))
-            skewness = (third - 3 * first * second + 2 * first**3) / (second - first**2) ** 1.5
-            return members @ jnp.sum(figure[1] ** 2, axis=0), skewness
-
-        variances, skewness = each_figure(of_figure, (influence, corrected), len(shares))
+        counted = jnp.minimum(30 * total / square * shares, 1.0)
+        count = jnp.sum(counted)
+        residuals = influence * jnp.where(shares > 0, 1 / reach, 0.0)
+        first, second, third = (counted @ residuals**power / count for power in (1, 2, 3))
+        skewness = (third - 3 * first * second + 2 * first**3) / (second - first**2) ** 1.5
         skewness = jnp.sign(skewness) * jnp.maximum(jnp.abs(skewness) - jnp.sqrt(6 / count), 0.0)
-        return variances, skewness * cube / square**1.5, jnp.sum(members)
+        return (1.0 * (shares > 0)) @ jnp.sum(corrected**2, axis=0), skewness * cube / square**1.5
 
-    by_arm = arms.each(weights.shares, weights.shares + normalised(weights.population), influence, corrected)
-    variances, skewness, rows = (jnp.stack(found, -1) for found in zip(*starmap(of_arm, by_arm), strict=True))
+    def of_figure(figure: tuple[Array, Array]) -> Array:
+        return jnp.array(list(starmap(of_arm, arms.each(weights.shares, reach, *figure)))).T
+
+    by_figure = each_figure(of_figure, (influence, corrected), len(reach))
+    variances, skewness = by_figure[:, 0], by_figure[:, 1]
+    rows = jnp.stack([jnp.sum(shares > 0) for (shares,) in arms.each(weights.shares)])
     parts = variances / jnp.sum(variances, axis=1, keepdims=True)
     pulls = jnp.nan_to_num(skewness * parts, posinf=0.0, neginf=0.0)
     freedom = jnp.nan_to_num(1 / jnp.sum(parts**2 / jnp.maximum(rows - 1, 1), axis=1), nan=jnp.inf)

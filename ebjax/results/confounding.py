@@ -1,20 +1,28 @@
 """Hidden confounding of a given strength: bounds on the effect, and where they reach no effect."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ebjax.errors import DataError
-from ebjax.inference import bounds
+from ebjax.inference.bounds import Confounding, bounds
+from ebjax.inference.sharp_bounds import sharp_bounds
 from ebjax.results.effect import Effect
 from ebjax.results.resampling import Plan
+from ebjax.results.search import Found, Search
+from ebjax.results.weighting import Weighting
 from ebjax.runtime.machine import Vector
 from ebjax.runtime.programs import Program
+from ebjax.weights.response import WithResponse
+from ebjax.weights.weigher import Within
 
 _STRONGEST = 1000.0
-_STARTS = 4
-_PROGRAMS = {False: Program(bounds.bounds), True: Program(bounds.sharp_bounds)}
+_MOST_PEAKS = 10
+_SIGNS = (-1.0, 1.0)
+_PROGRAMS = {False: Program(bounds), True: Program(sharp_bounds)}
 
 
 def check_strengths(strengths: ArrayLike) -> Vector:
@@ -32,6 +40,7 @@ class MarginalModel:
 
     effect: Effect
     sharp: bool
+    _searched: dict[tuple[float, float], Found] = field(default_factory=dict)  # by strength and sign
 
     def __post_init__(self) -> None:
         question = self.effect._question
@@ -46,58 +55,106 @@ class MarginalModel:
 
     @property
     def exact(self) -> bool:
-        """Whether the search is sure to reach the bounds."""
+        """Whether the figure has one peak, so that one climb reaches each bound."""
         return self.effect._question.statistic.is_mean and self.effect._question.adjusters is None
 
-    def _model(self, strengths: Vector) -> bounds.Confounding:
-        question, prepared = self.effect._question, self.effect._question.weighting.prepared
-        movable = prepared.layout.arms != prepared.arms.focal
-        starts = 1 if self.exact else _STARTS
-        return bounds.Confounding(question.measure, question.weighting.data.terms, movable, strengths, starts)
-
     def bounds(self, strengths: ArrayLike) -> Vector:
-        weights = self.effect._question.weighting.weights
-        one_by_one = check_strengths(strengths)[:, None]  # so that any grid shares one compilation
-        return np.vstack([_PROGRAMS[self.sharp](self._model(one), weights) for one in one_by_one])
+        grid = check_strengths(strengths)
+        if not self.exact:
+            return np.array([[sign * self._highest(one, sign).value for sign in _SIGNS] for one in grid])
+        # One by one, so that any grid shares one compilation.
+        models = (self._model._replace(strengths=one) for one in grid[:, None])
+        return np.vstack([_PROGRAMS[self.sharp](model, self._weighting.weights) for model in models])
 
     def intervals(self, strengths: ArrayLike, plan: Plan) -> Vector:
         """Percentile intervals of the bounds, widened as the effect's own bootstrap would be."""
-        question, found, function = (
-            self.effect._question,
-            self.bounds(strengths),
-            _PROGRAMS[self.sharp].function,
-        )
-        results = plan.run(
-            question.weighting, question.sampling, function, self._model(check_strengths(strengths))
-        )
+        question = self.effect._question
+        grid = check_strengths(strengths)
+        found = self.bounds(grid)
+        model = self._model._replace(strengths=grid)
+        if not self.exact:  # a replicate's peaks are near the sample's
+            starts = [[self._highest(one, sign).starts for sign in _SIGNS] for one in grid]
+            model = model._replace(starts=np.array(starts))
+        results = plan.run(self._weighting, question.sampling, _PROGRAMS[self.sharp].function, model)
         tail = (1 - question.level) / 2
-        low, high = (
-            np.nanquantile(results[..., 0], tail, axis=0),
-            np.nanquantile(results[..., 1], 1 - tail, axis=0),
-        )
-        margins = self.effect._evidence.protected(
-            np.array([found[:, 0] - low, high - found[:, 1]]), question.level
-        )
-        return found + margins.T * [-1, 1]
+        low = np.nanquantile(results[..., 0], tail, axis=0)
+        high = np.nanquantile(results[..., 1], 1 - tail, axis=0)
+        margins = np.array([found[:, 0] - low, high - found[:, 1]])
+        return found + self.effect._evidence.protected(margins, question.level).T * [-1, 1]
 
     def breakdown(self, plan: Plan | None) -> float:
         """The least strength at which the bounds, or given a `plan` their interval, include no effect."""
-        from scipy.optimize import brentq
+        side = 0 if self.effect._evidence.value[0] > 0 else 1  # the bound that is nearer to no effect
+        sign = _SIGNS[side]
+        if plan is not None:
+            return _least_strength(lambda strength: sign * self.intervals(strength, plan)[0, side], 1e-3)
+        if self.exact:
+            return _least_strength(lambda strength: sign * self.bounds(strength)[0, side], 1e-8)
 
-        positive, known = bool(self.effect._evidence.value[0] > 0), {}
+        # Follow the known peaks to no effect, and search in full only there. A higher peak gets there sooner.
+        starts = [np.full(len(self._model.movable), 0.5)]
 
-        def room(log_strength: float) -> float:
-            if log_strength not in known:
-                strength = np.exp(log_strength)
-                ((low, high),) = self.bounds(strength) if plan is None else self.intervals(strength, plan)
-                known[log_strength] = low if positive else -high
-            return known[log_strength]
+        def height(strength: float) -> float:
+            return float(np.fmax.reduce([self._search.climb(strength, sign, one).value for one in starts]))
 
-        low, high = 0.0, np.log(2.0)
-        if room(low) <= 0:
-            return 1.0
-        while room(high) > 0:
-            if high >= np.log(_STRONGEST):
-                return np.inf
-            low, high = high, 2 * high
-        return float(np.exp(brentq(room, low, high, xtol=1e-8 if plan is None else 1e-3)))
+        for _ in range(_MOST_PEAKS):
+            strength = _least_strength(height, 1e-8)
+            tried = min(strength, _STRONGEST)
+            found = self._highest(tried, sign)
+            if not found.value > max(height(tried), 0.0) + 1e-6 * abs(self._search.estimate):
+                break
+            starts.append(found.starts[0])
+        return strength
+
+    @cached_property
+    def _weighting(self) -> Weighting:
+        """One whose weights say which part of each is the odds of treatment."""
+        fitted = self.effect._question.weighting
+        prepared, weigher = fitted.prepared, fitted.weigher
+        if "observed" not in prepared.rows.roles or prepared.arms.focal is not None:
+            return fitted
+        if isinstance(weigher, Within):
+            weigher = replace(weigher, inner=WithResponse(None, weigher.inner))
+        else:
+            weigher = WithResponse(None, weigher)
+        weighting = Weighting.run(prepared, weigher, fitted.data)
+        if not weighting.converged:
+            raise DataError(
+                "The bounds must tell the odds of treatment from the chance of being observed, but an arm's observed "
+                "rows cannot be balanced to that arm's own means. Coarsen the terms, or use the ATT and the ATUT."
+            )
+        return weighting
+
+    @cached_property
+    def _model(self) -> Confounding:
+        question = self.effect._question
+        prepared = question.weighting.prepared
+        movable = prepared.layout.arms != prepared.arms.focal
+        return Confounding(question.measure, question.weighting.data.terms, movable)
+
+    @cached_property
+    def _search(self) -> Search:
+        estimate = float(self.effect._evidence.value[0])
+        return Search(self.effect._question, self._model, self._weighting.weights, estimate)
+
+    def _highest(self, strength: float, sign: float) -> Found:
+        if (strength, sign) not in self._searched:
+            self._searched[strength, sign] = self._search.highest(strength, sign)
+        return self._searched[strength, sign]
+
+
+def _least_strength(height: Callable[[float], float], precision: float) -> float:
+    """At which `height`, which rises with the strength, reaches 0."""
+    from scipy.optimize import brentq
+
+    at_log = cache(lambda log_strength: height(np.exp(log_strength)))
+    low = 0.0
+    high = np.log(2.0)
+    if at_log(low) >= 0:
+        return 1.0
+    while at_log(high) < 0:
+        if high >= np.log(_STRONGEST):
+            return np.inf
+        low = high
+        high = 2 * high
+    return float(np.exp(brentq(at_log, low, high, xtol=precision)))

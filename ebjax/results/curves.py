@@ -1,5 +1,6 @@
 """Survival and dose-response curves, with pointwise intervals."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,19 @@ from ebjax.report.axes import Axes
 from ebjax.results.effect import Effect
 from ebjax.results.question import ask
 from ebjax.results.weighting import Weighting
+from ebjax.runtime.machine import Vector
 from ebjax.statistics import dose_response, survival
 from ebjax.statistics.statistic import parts_of
 
+_ENTRIES_AT_ONCE = 2**22  # rows times figures, each of which takes about 80 bytes
 
-def _points(weighting: Weighting, arms: int) -> int:
-    """Each point of a band holds a few vectors with an entry a row."""
-    return int(np.clip(2**24 // (len(weighting.shares) * arms), 8, 48))
+
+def _grid(weighting: Weighting, arms: int, first: float, last: float) -> list[Vector]:
+    """The points of a band, in batches of one size. Each point takes a pass over the rows for each arm."""
+    affordable = max(_ENTRIES_AT_ONCE // (len(weighting.shares) * arms), 1)
+    points = int(np.clip(4 * affordable, 8, 48))
+    batches = math.ceil(points / affordable)
+    return np.split(np.linspace(first, last, batches * math.ceil(points / batches)), batches)
 
 
 def plot_survival(
@@ -31,12 +38,17 @@ def plot_survival(
     steps = np.union1d(times[(events > 0) & (times < end)], [0, end])
     steps = steps[np.linspace(0, len(steps) - 1, min(len(steps), 2000)).astype(int)]
     curves = parts_of(ask(weighting, survival(time, event, steps), groups=arms).measure, weighting.weights)
-    grid = np.linspace(0, end, _points(weighting, len(names)))
-    table = Effect._of(
-        ask(weighting, survival(time, event, grid), groups=arms._replace(compared=False), **options)
-    ).table()
+    batches = _grid(weighting, len(names), 0, end)
+    domains = arms._replace(compared=False)
+    tables = [
+        Effect._of(ask(weighting, survival(time, event, at), groups=domains, **options)).table()
+        for at in batches
+    ]
+    size = len(batches[0])
     bands = {
-        name: table.iloc[arm * len(grid) : (arm + 1) * len(grid)].set_axis(grid)
+        name: pd.concat([table.iloc[arm * size : (arm + 1) * size] for table in tables]).set_axis(
+            np.hstack(batches)
+        )
         for arm, name in enumerate(names)
     }
     return effect_plots.survival(
@@ -53,7 +65,9 @@ def plot_dose_response(weighting: Weighting, outcome: Any, ax: Axes | None, **op
         else np.arange(2)
     )
     percentiles = np.quantile(doses, np.arange(1, 100) / 100)
-    grid = np.linspace(percentiles[0], percentiles[-1], _points(weighting, 1))
-    table = Effect._of(ask(weighting, dose_response(outcome, grid), **options)).table()
+    batches = _grid(weighting, 1, percentiles[0], percentiles[-1])
+    table = pd.concat(
+        [Effect._of(ask(weighting, dose_response(outcome, at), **options)).table() for at in batches]
+    )
     labels = prepared.arms.name, f"mean of {outcome if isinstance(outcome, str) else 'the outcome'}"
     return effect_plots.dose_response(table, percentiles, labels, prepared.dose_moments, ax)

@@ -4,13 +4,15 @@ from bisect import bisect_left
 from collections.abc import Callable
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from functools import lru_cache
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ebjax.errors import ConvergenceError, DataError, Error, InfeasibleError, listing
 from ebjax.frames.columns import Vector, count
-from ebjax.frames.scales import tolerance_units
+from ebjax.frames.prepare import Prepared
+from ebjax.frames.scales import tolerance_by_term, tolerance_units
 from ebjax.frames.support import outside_support
 from ebjax.frames.term import Level
 from ebjax.results.weighting import Weighting
@@ -19,6 +21,7 @@ from ebjax.solver.search import Root
 from ebjax.weights.entropy import INSIDE
 
 _LOOSEST_ADVISED = 0.5  # beyond it, a tolerance gives weights that balance nothing
+_MOST_LOOSENED = 32  # terms, in advice by term
 _LIMITS = {
     "max_weight": ("low", "smallest"),
     "min_weight": ("high", "largest"),
@@ -54,8 +57,10 @@ def explain(weighting: Weighting, slack: Vector | float = 0.0) -> Error:
     )
     terms, cause = conflict(weighting, None if tolerance is None else loosened(tolerance))
     remedies = []
+    few = None
     if tolerance is not None and tolerance <= _LOOSEST_ADVISED:
-        remedies.append(f"pass tolerance={tolerance:g}, the smallest that works")
+        few = _few_tolerances(weighting, units, slack)
+        remedies.append(_tolerance_advice(prepared, units, tolerance, few))
     elif tolerance is not None:
         cause += f" Even the closest weights leave a standardised difference of {tolerance:g}."
 
@@ -80,7 +85,65 @@ def explain(weighting: Weighting, slack: Vector | float = 0.0) -> Error:
             f"The solver reached neither balance on {listing(terms)} nor a proof that there is none: the "
             f"targets are at the very edge of what the rows allow. To go on, {advice}."
         )
-    return InfeasibleError(f"{cause} To go on, {advice}.", terms, tolerance, rows=rows, **limits)
+    return InfeasibleError(
+        f"{cause} To go on, {advice}.", terms, tolerance, rows=rows, tolerances=few, **limits
+    )
+
+
+def _tolerance_advice(prepared: Prepared, units: Vector, overall: float, few: dict[str, float] | None) -> str:
+    """One tolerance for all terms lets the weights give up on targets that were never in conflict."""
+    terms = np.count_nonzero(units)
+    if few is not None:
+        exact = np.count_nonzero(units * (tolerance_by_term(prepared, few) == 0))
+        return f"pass tolerance={few}, which keeps the other {count(exact, 'term')} exact"
+    return f"pass tolerance={overall:g}, the smallest that works" + (
+        f", though all {terms:,} terms may then miss their targets by that much" * bool(terms > 1)
+    )
+
+
+def _few_tolerances(weighting: Weighting, units: Vector, slack: Vector | float) -> dict[str, float] | None:
+    """Tolerances that work and leave most terms exact. The user's own are kept."""
+    prepared, given = weighting.prepared, weighting.data.tolerance
+    loose = units > 0  # the terms that can take a tolerance
+    allowed = np.zeros(len(units))
+    if given is not None:
+        allowed[loose] = (prepared.written.narrow(given) - slack)[loose] / (units[loose] * INSIDE)
+    own = {
+        name: float(f"{value:.6g}") for name, value in zip(prepared.names, allowed, strict=True) if value > 0
+    }
+    candidates = set(compress(prepared.names, loose))
+
+    def tolerances(chosen: list[str], value: float) -> dict[str, float]:
+        return own | {name: max(value, own.get(name, 0.0)) for name in chosen}
+
+    def refit(chosen: list[str], value: float = _LOOSEST_ADVISED) -> Weighting:
+        by_term = tolerance_by_term(prepared, tolerances(chosen, value))
+        return weighting.refit(tolerance=prepared.written.widen(tolerance_vector(units, by_term, slack)))
+
+    # Each failure points to the terms that caused it.
+    chosen: list[str] = []
+    attempt = weighting
+    while not attempt.converged:
+        blamed = [name for name in conflict(attempt)[0] if name in candidates and name not in chosen]
+        blamed = blamed or [name for name in _neighbours(prepared, chosen) if name in candidates]
+        chosen += blamed[: max(len(chosen), 1)]
+        if not blamed or len(own.keys() | chosen) > _MOST_LOOSENED:
+            return None
+        attempt = refit(chosen)
+    for name in chosen[::-1]:
+        if (others := [other for other in chosen if other != name]) and refit(others).converged:
+            chosen = others
+    least = _smallest(lambda value: refit(chosen, value).converged, 1e-6, _LOOSEST_ADVISED)
+    found = tolerances(chosen, least or _LOOSEST_ADVISED)
+    return None if tolerance_by_term(prepared, found)[loose].all() else found
+
+
+def _neighbours(prepared: Prepared, names: list[str]) -> list[str]:
+    """Other terms of the same covariates. One level's share cannot fall unless another's may rise."""
+    covariates = {one for term in prepared.terms if term.name in names for one in term.covariates}
+    return [
+        term.name for term in prepared.terms if term.name not in names and covariates & set(term.covariates)
+    ]
 
 
 def _written(limit: Any) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -45,6 +45,7 @@ class Sensitivity(Printable):
     _strengths: Vector
     _sharp: bool
     _plan: Plan | None
+    _models: dict[bool, MarginalModel] = field(default_factory=dict)  # by `sharp`; they keep their searches
 
     @classmethod
     def _of(
@@ -116,27 +117,27 @@ class Sensitivity(Printable):
 
         Sharp bounds are narrower: they allow only errors in the weights that keep the terms balanced.
         """
-        ((low, high),) = self._natural(MarginalModel(self.effect, sharp).bounds(_single(strength))).tolist()
+        ((low, high),) = self._natural(self._model(sharp).bounds(_single(strength))).tolist()
         return low, high
 
     def interval(self, strength: float, sharp: bool = False) -> tuple[float, float]:
         """A bootstrap confidence interval around `bounds`, from 1,000 replicates unless set otherwise."""
         ((low, high),) = self._natural(
-            MarginalModel(self.effect, sharp).intervals(_single(strength), self._any_plan)
+            self._model(sharp).intervals(_single(strength), self._any_plan)
         ).tolist()
         return low, high
 
     def breakdown(self, sharp: bool = False, interval: bool = False) -> float:
         """The least strength at which the bounds, or their interval, include no effect."""
-        return MarginalModel(self.effect, sharp).breakdown(self._any_plan if interval else None)
+        return self._model(sharp).breakdown(self._any_plan if interval else None)
 
     def grid(self, strengths: Sequence[float] | None = None, sharp: bool | None = None) -> pd.DataFrame:
         """Bounds by strength, with their interval if `replicates` was given."""
         grid = self._strengths if strengths is None else check_strengths(strengths)
-        plain = MarginalModel(self.effect, False)
+        plain = self._model(False)
         columns = {"": plain.bounds(grid)}
         if self._sharp if sharp is None else sharp:
-            columns["sharp_"] = MarginalModel(self.effect, True).bounds(grid)
+            columns["sharp_"] = self._model(True).bounds(grid)
         if self._plan is not None:
             columns["ci_"] = plain.intervals(grid, self._plan)
         names = [prefix + end for prefix in columns for end in ("low", "high")]
@@ -213,7 +214,7 @@ class Sensitivity(Printable):
     def plot_bounds(self, ax: Axes | None = None) -> Axes:
         """Bounds against the strength of confounding; the sharp ones too, if they were asked for or are quick."""
         prepared = self._question.weighting.prepared
-        quick = MarginalModel(self.effect, False).exact and len(prepared.rows) * len(prepared.terms) < 500_000
+        quick = self._model(False).exact and len(prepared.rows) * len(prepared.terms) < 500_000
         sharp = self._sharp or quick
         table = self.grid(np.linspace(1, max(self._strengths.max(), 1.1), 9).tolist(), sharp)
         return inference_plots.bounds(table, self._natural(0.0), self._question.title, ax)
@@ -255,6 +256,9 @@ class Sensitivity(Printable):
         prepared = self._question.weighting.prepared
         influence = prepared.layout.scatter(self._influence, len(prepared.rows))
         return {name: fewest_to_flip(self.effect, influence, name == "significance") for name in _CONCLUSIONS}
+
+    def _model(self, sharp: bool) -> MarginalModel:
+        return self._models.setdefault(bool(sharp), MarginalModel(self.effect, bool(sharp)))
 
     def _natural(self, values: Any) -> Any:
         return natural(values, self._question.measure.scale)

@@ -9,7 +9,6 @@ import pandas as pd
 from ebjax.errors import DataError
 from ebjax.frames.columns import count
 from ebjax.report.summary import Summary, number, probability
-from ebjax.results.confounding import MarginalModel
 
 if TYPE_CHECKING:
     from ebjax.results.sensitivity import Sensitivity
@@ -60,8 +59,8 @@ def _bounds(analysis: "Sensitivity", sharp: bool, bootstrapped: bool) -> Iterato
         words = "No confounding of any plausible strength brings the bounds to no effect."
     else:
         words = f"Confounding that moves the odds of treatment by a factor of {strength:.2f} could erase the effect."
-    if not MarginalModel(analysis.effect, False).exact:
-        words += " These bounds are from a search, so they may be too narrow."
+    if not analysis._model(False).exact:
+        words += " Each bound is the most extreme figure in a search from dozens of starts."
     if sharp:
         words += f" By the sharp bounds it takes {analysis.breakdown(sharp=True):.2f}."
     if bootstrapped:

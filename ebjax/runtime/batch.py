@@ -2,7 +2,6 @@
 
 import functools
 import sys
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -12,10 +11,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import jax
 import numpy as np
 from jax import Array, lax
-from jax.stages import Compiled
 
 from ebjax.runtime.machine import Vector, cores, memory
-from ebjax.runtime.programs import Program, Tree, default_device, placed
+from ebjax.runtime.programs import Program, Tree, default_device, placed, working_bytes
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -59,15 +57,6 @@ def _map_chunks(how: _Chunked, shared: Tree, varying: Tree, count: Array) -> Tre
     return lax.fori_loop(0, -(-count // how.chunk), fill, empty)
 
 
-_measured: weakref.WeakKeyDictionary[Compiled, int] = weakref.WeakKeyDictionary()
-
-
-def _working_bytes(executable: Compiled) -> int:
-    if executable not in _measured:
-        _measured[executable] = getattr(executable.memory_analysis(), "temp_size_in_bytes", 0)
-    return _measured[executable]
-
-
 @functools.cache
 def budget(device: Any) -> int:
     """The bytes that one call may use. Several run at once."""
@@ -90,7 +79,7 @@ class Batch(NamedTuple):
         while True:
             arguments = _Chunked(function, chunk), shared, varying, np.int64(self.real)
             executable, arrays = _map_chunks.compiled(*arguments)
-            excess = (_working_bytes(executable) - 1) // self.budget
+            excess = (working_bytes(executable) - 1) // self.budget
             if excess <= 0 or chunk == 1:
                 return jax.block_until_ready(executable(*arrays))
             chunk = max(chunk >> excess.bit_length(), 1)

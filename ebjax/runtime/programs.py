@@ -8,6 +8,7 @@ import functools
 import math
 import os
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -20,6 +21,7 @@ from jax.stages import Compiled
 
 from ebjax.errors import Error
 from ebjax.runtime import names
+from ebjax.runtime.machine import check_memory
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -51,6 +53,10 @@ class Program(Generic[P, T]):
 
     def on_device(self, *arguments: Tree) -> T:
         executable, arrays = self.compiled(*arguments)
+        if (
+            default_device().platform == "cpu"
+        ):  # a GPU refuses by itself, where the system would kill the process
+            check_memory(working_bytes(executable) // 8, "These figures", "Ask for fewer at a time.")
         with jax.enable_x64(True):
             return executable(*arrays)
 
@@ -70,6 +76,16 @@ class Program(Generic[P, T]):
 @Program
 def call(function: Callable[..., Tree], *arguments: Tree) -> Tree:
     return function(*arguments)
+
+
+_measured: weakref.WeakKeyDictionary[Compiled, int] = weakref.WeakKeyDictionary()
+
+
+def working_bytes(executable: Compiled) -> int:
+    """What it needs while it runs, beside its arguments and results."""
+    if executable not in _measured:
+        _measured[executable] = getattr(executable.memory_analysis(), "temp_size_in_bytes", 0)
+    return _measured[executable]
 
 
 def _obtain(function: Callable[..., Any], structure: Any, leaves: list[Any], form: Sequence[Any]) -> Compiled:
@@ -203,7 +219,7 @@ def in_batches(function: Callable[[Tree], T], stacked: Tree, rows: int) -> T:
         return jax.tree.map(write, results, jax.vmap(function)(part))
 
     shapes = jax.eval_shape(jax.vmap(function), stacked)
-    empty = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+    empty = jax.tree.map(lambda leaf: lax.empty(leaf.shape, leaf.dtype), shapes)
     return lax.fori_loop(0, math.ceil(count / size), write_batch, empty)
 
 

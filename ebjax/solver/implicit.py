@@ -48,8 +48,13 @@ def _minimiser_jvp(objective: Objective, primals: Tree, tangents: Tree) -> tuple
     return params, lax.custom_linear_solve(hessian_times, push, lambda _, b: hessian.solve(b), symmetric=True)
 
 
-def minimum_of(objective: Objective, inputs: Tree, start: Array) -> Array:
-    """The minimiser of a small convex problem, by damped Newton steps; NaN unless it is finite and unique."""
+def minimum_of(
+    objective: Objective, inputs: Tree, start: Array, curvature: Callable[[Array, Tree], Gram] | None = None
+) -> Array:
+    """The minimiser of a small convex problem, by damped Newton steps; NaN unless it is finite and unique.
+
+    `curvature` is the objective's Hessian, where that takes less memory than autodiff would.
+    """
     fixed = constant(inputs)
 
     def step(state: tuple[Array, Array, Whitening, Array]) -> tuple[Array, Array, Whitening, Array]:
@@ -57,7 +62,8 @@ def minimum_of(objective: Objective, inputs: Tree, start: Array) -> Array:
         (value, slopes), curve = jax.linearize(
             lambda params: jax.value_and_grad(objective)(params, fixed), at
         )
-        hessian = Gram(jax.vmap(curve)(jnp.eye(len(at)))[1]).factorised()
+        gram = Gram(jax.vmap(curve)(jnp.eye(len(at)))[1]) if curvature is None else curvature(at, fixed)
+        hessian = gram.factorised()
         move, ceiling = -hessian.solve(slopes), value + 1e-12 * (1 + jnp.abs(value))
         size = lax.while_loop(
             lambda size: ~(objective(at + size * move, fixed) <= ceiling) & (size > 1e-9),

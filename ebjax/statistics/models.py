@@ -1,5 +1,6 @@
 """Weighted outcome models: generalised linear coefficients, and a dose-response curve."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from numbers import Real
@@ -14,36 +15,49 @@ from numpy.typing import ArrayLike
 from ebjax.errors import DataError, check_choice, listing
 from ebjax.runtime.machine import Vector
 from ebjax.runtime.programs import constant
-from ebjax.solver.implicit import Objective, minimum_of
+from ebjax.solver.implicit import minimum_of
+from ebjax.solver.linalg import Gram
 from ebjax.solver.terms import Terms
 from ebjax.statistics.statistic import Contrasts, Measure, Reading, Source, Statistic
 
 _Rows = tuple[Array, Array, Array]  # shares, the outcome, and the regressors (p, N)
+_Loss = Callable[[Array, Array, Array], Array]  # of each row's linear predictor, share and outcome
+_ROWS_AT_ONCE = 2**14  # in the check for collinearity
 
 
-def _squares(params: Array, rows: _Rows) -> Array:
-    return rows[0] @ (rows[1] - params @ rows[2]) ** 2 / 2
+def _squares(scores: Array, shares: Array, y: Array) -> Array:
+    return shares @ (y - scores) ** 2 / 2
 
 
-def _logistic_loss(params: Array, rows: _Rows) -> Array:
-    scores = params @ rows[2]
-    return rows[0] @ (jnp.logaddexp(scores, 0.0) - rows[1] * scores)
+def _logistic_loss(scores: Array, shares: Array, y: Array) -> Array:
+    return shares @ (jnp.logaddexp(scores, 0.0) - y * scores)
 
 
-def _poisson_loss(params: Array, rows: _Rows) -> Array:
-    scores = jnp.where(rows[0] > 0, params @ rows[2], 0.0)
-    return rows[0] @ (jnp.exp(scores) - rows[1] * scores)
+def _poisson_loss(scores: Array, shares: Array, y: Array) -> Array:
+    scores = jnp.where(shares > 0, scores, 0.0)
+    return shares @ (jnp.exp(scores) - y * scores)
 
 
-def _coefficients(loss: Objective, weights: Array, y: Array, columns: Sequence[Array]) -> Array:
+def _coefficients(loss: _Loss, weights: Array, y: Array, columns: Sequence[Array]) -> Array:
     """The intercept first. They are found on whitened regressors, so that units and offsets cost nothing."""
-    shares, x = weights / jnp.sum(weights), jnp.stack(columns)
-    means, gram = constant(Terms(x).moments(constant(shares)))
-    whitening = gram.factorised().matrix
-    rows = shares, y, jnp.vstack([jnp.ones_like(y), whitening @ (x - means[:, None])])
-    found = minimum_of(loss, rows, jnp.zeros(len(x) + 1))
-    slopes = found[1:] @ whitening
-    return jnp.append(found[0] - slopes @ means, slopes)
+
+    def objective(params: Array, rows: _Rows) -> Array:
+        shares, y, design = rows
+        return loss(params @ design, shares, y)
+
+    def curvature(params: Array, rows: _Rows) -> Gram:
+        shares, y, design = rows
+        scores = params @ design
+        _, bends = jax.jvp(lambda at: jax.grad(loss)(at, shares, y), (scores,), (jnp.ones_like(scores),))
+        return Terms(design).gram(jnp.maximum(bends, 0.0), None)
+
+    shares = weights / jnp.sum(weights)
+    means = constant(jnp.stack([shares @ x for x in columns]))
+    centred = Terms(jnp.stack([jnp.ones_like(y), *columns]) - jnp.append(0.0, means)[:, None])
+    whitening = constant(centred).gram(constant(shares), None).factorised().matrix
+    rows = shares, y, whitening @ centred.dense
+    found = minimum_of(objective, rows, jnp.zeros(len(columns) + 1), curvature) @ whitening
+    return found.at[0].add(-found[1:] @ means)
 
 
 def _gaussian(weights: Array, _arm: Array, y: Array, *columns: Array) -> Array:
@@ -94,18 +108,13 @@ class Regression(Statistic):
     def check(
         self, measure: Measure, reading: Reading, shares: Vector, describe: Callable[[int], str]
     ) -> None:
-        (y, *columns), (_, low, high) = (
-            (np.asarray(one)[shares > 0] for one in reading.columns),
-            _FAMILIES[self.family],
-        )
+        y = np.asarray(reading.columns[0])[shares > 0]
+        _, low, high = _FAMILIES[self.family]
         if y.min() < low or y.max() > high:
             raise DataError(
                 f"A {self.family} outcome is from {low} to {high}, but this one spans {y.min():g} to {y.max():g}."
             )
-        shares = shares[shares > 0] / shares.sum()
-        centred = np.transpose([(x - x[0] - shares @ (x - x[0])) * np.sqrt(shares) for x in columns])
-        left = np.pad(np.abs(np.diag(np.linalg.qr(centred, "r"))), (0, max(len(columns) - len(y), 0)))
-        if (implied := left <= 1e-6 * np.linalg.norm(centred, axis=0)).any():
+        if (implied := _implied_by_earlier(reading.columns[1:], shares)).any():
             raise DataError(
                 f"In {self.formula!r}, {reading.labels[1 + int(np.argmax(implied))]!r} is constant, or a sum of "
                 "earlier terms, among the rows with weight. The terms are collinear: leave one out."
@@ -123,6 +132,22 @@ class Regression(Statistic):
             f"In {self.formula!r} there is separation: {listing(blamed) or 'a sum of the terms'} predicts some "
             "outcomes perfectly, so a coefficient is infinite. Drop the term, or merge its levels."
         )
+
+
+def _implied_by_earlier(columns: Sequence[Vector], shares: Vector) -> Vector:
+    """Which columns are constant, or a sum of earlier ones, among the rows with weight."""
+    rows = np.flatnonzero(shares > 0)
+    shares = shares / shares.sum()
+    # About one of its own values first, so that a constant column comes out as exactly 0.
+    origins = np.array([x[rows[0]] for x in columns])
+    means = np.array([shares @ (x - origin) for x, origin in zip(columns, origins, strict=True)])
+    triangle = np.zeros((len(columns), len(columns)))
+    for block in np.array_split(rows, math.ceil(len(rows) / _ROWS_AT_ONCE)):
+        centred = np.transpose([x[block] for x in columns]) - origins - means
+        triangle = np.asarray(
+            np.linalg.qr(np.vstack([triangle, centred * np.sqrt(shares[block, None])]), "r")
+        )
+    return np.abs(np.diag(triangle)) <= 1e-6 * np.linalg.norm(triangle, axis=0)
 
 
 def _dose_response(weights: Array, dose: Array, y: Array, *, at: Array, powers: Array) -> Array:

@@ -1,6 +1,6 @@
 """Nearest-neighbour matching with replacement, and Abadie and Imbens's (2006) variance."""
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -14,7 +14,7 @@ from ebjax.solver.linalg import Gram
 from ebjax.solver.terms import Terms
 from ebjax.weights.neighbours import Neighbours, nearest
 from ebjax.weights.propensity import KnownScore, Propensity
-from ebjax.weights.weigher import Data, Fitted, Influence, Weigher, Weights, normalised
+from ebjax.weights.weigher import Data, Figures, Fitted, Influence, Weigher, Weights, normalised
 
 DISTANCES = ("mahalanobis", "diagonal")
 
@@ -60,20 +60,21 @@ class Matching(Weigher):
             uses[pool] += jnp.where(used > 1e-9, used, 0.0)  # a running sum leaves dust on unused rows
         return Weights(jnp.concatenate(list(map(normalised, uses))), population)
 
-    def influence(self, data: Data, fitted: Fitted, figures: Callable[[Weights], Array]) -> Influence:
+    def influence(self, data: Data, fitted: Fitted, figures: Figures) -> Influence:
         """Terms (..., 2, N), in which a figure's slope in the weights takes the place of the outcome.
 
         The first are the imputed outcomes' deviations. The second are the noise of rows that are used
         more than once, estimated from each row's nearest neighbours in its own arm.
         """
         weights, split = self.weigh(data, fitted), data.arms.split
-        values, slopes = figures(weights), jax.jacrev(figures)(weights)
+        slopes, parts = jax.jacrev(figures, has_aux=True)(weights)
+        shape = slopes.shares.shape[:-1]
         size, population, present = (
             jnp.sum(weights.population),
             split(weights.population),
             split(data.mass > 0),
         )
-        ys = split(slopes.shares.reshape(values.size, -1))
+        ys = split(slopes.shares.reshape(math.prod(shape), -1))
         imputed, noise = list(ys), [jnp.zeros_like(y) for y in ys]
         for pool, matches in fitted.detail.neighbours.items():
             y, shares, features = ys[pool], present[1 - pool] / matches.counts, fitted.detail.features[pool]
@@ -85,11 +86,11 @@ class Matching(Weigher):
                 present[pool] & (twins.counts > 1), jnp.sqrt(reuse * twins.counts / (twins.counts - 1)), 0.0
             )
             noise[pool] = scale * (y - twins.gather(y) / jnp.maximum(twins.counts, 1))
-        filled = jnp.hstack(imputed) + size * slopes.population.reshape(values.size, -1)
+        filled = jnp.hstack(imputed) + size * slopes.population.reshape(math.prod(shape), -1)
         deviations = (filled - (filled @ weights.population / size)[:, None]) * weights.population
         terms = jnp.stack([deviations, jnp.hstack(noise)], axis=1) / size
         fixed_weights_se = jnp.linalg.norm(slopes.shares * weights.shares, axis=-1)
-        return Influence(values, terms.reshape(*values.shape, 2, -1), fixed_weights_se)
+        return Influence(parts, terms.reshape(*shape, 2, -1), fixed_weights_se)
 
 
 @Program

@@ -77,9 +77,14 @@ class Weights(NamedTuple):
         return Weights(self.shares * factor, self.population, None if self.own is None else self.own * factor)
 
 
+Figures = Callable[
+    [Weights], tuple[Array, Array]
+]  # those to differentiate, and the parts that they came from
+
+
 class Influence(NamedTuple):
-    values: Array  # the figures, of any shape
-    terms: Array  # (..., R, N), whose cross-products sum to their covariance
+    parts: Array
+    terms: Array  # (..., R, N), whose cross-products sum to the figures' covariance
     fixed_weights_se: Array  # their standard errors if the weights did not respond to the rows
 
 
@@ -147,15 +152,15 @@ class Weigher:
         """1 - d log(weight) / d log(row weight) for each row, at fixed targets."""
         return self.weigh(data, fitted).shares
 
-    def influence(self, data: Data, fitted: Fitted, figures: Callable[[Weights], Array]) -> Influence:
+    def influence(self, data: Data, fitted: Fitted, figures: Figures) -> Influence:
         """Here the terms are the figures' gradient in the log row weights."""
 
-        def moved(row_weights: Array, factors: Array) -> Array:
+        def moved(row_weights: Array, factors: Array) -> tuple[Array, Array]:
             weights = self.weigh(data._replace(row_weights=row_weights), fitted)
             return figures(weights._replace(shares=weights.shares * factors))
 
         ones = jnp.ones_like(data.sampling)
-        values, pull_back = jax.vjp(moved, ones, ones)
+        values, pull_back, parts = jax.vjp(moved, ones, ones, has_aux=True)
 
         def of_figure(unit: Array) -> tuple[Array, Array]:
             slopes, direct = pull_back(unit)
@@ -163,7 +168,7 @@ class Weigher:
 
         units = jnp.eye(values.size).reshape(-1, *values.shape)
         slopes, direct = each_figure(of_figure, units, len(ones))
-        return Influence(values, slopes.reshape(*values.shape, 1, -1), direct.reshape(values.shape))
+        return Influence(parts, slopes.reshape(*values.shape, 1, -1), direct.reshape(values.shape))
 
 
 @dataclass(frozen=True)

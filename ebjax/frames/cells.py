@@ -1,0 +1,69 @@
+"""Whether a weighted table has a row for each cell of a population, as a census does, or is a sample of it.
+
+Taken for a sample, a table of two sexes would be two people. Rows of a sample repeat each other's values;
+the cells of a table never do.
+"""
+
+import math
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from ebjax.errors import DataError
+from ebjax.frames.columns import Vector
+
+_FEWEST_SAMPLED = 30  # rows, below which a weighted table is not taken for a sample unasked
+_TIES_EXPECTED = 10  # among a sample's rows, at which none at all would be a chance of 1 in 20,000
+
+
+def has_one_row_a_cell(table: pd.DataFrame, covariates: Sequence[Hashable], weights: Hashable) -> bool:
+    """`covariates` are the formula's columns. The table may be divided by others too."""
+    if len(table) == 1 or (len(covariates) == 1 and _lists_its_values(table[covariates[0]])):
+        return True
+    others = [
+        name for name in table.columns.drop_duplicates(keep=False) if name not in (*covariates, weights)
+    ]
+    cells = np.zeros(len(table), int)
+    dimensions = []
+    for name in (*covariates, *others):
+        codes = _codes(table[name])
+        if codes.max() >= len(table) / 2:  # a measurement or an ID, and no way to divide a table
+            if name in covariates:
+                break
+            continue
+        finer = pd.factorize(cells * (codes.max() + 1) + codes)[0]
+        if finer.max() > cells.max():  # and so not a second spelling of an earlier column
+            cells = finer
+            dimensions.append(np.bincount(codes) / len(table))
+        if cells.max() + 1 == len(table):
+            if _is_no_accident(dimensions, len(table)):
+                return True
+            break
+    if len(table) < _FEWEST_SAMPLED:
+        raise DataError(
+            f"The target population has {len(table)} weighted rows. If they are all of its cells, as in a census, "
+            'pass population_rows="cells". If they are a sample, whose error counts, pass population_rows="sample".'
+        )
+    return False
+
+
+def _lists_its_values(values: pd.Series) -> bool:
+    """Each level once, or numbers at even steps, such as single years of age."""
+    if not values.is_unique:
+        return False
+    if not pd.api.types.is_numeric_dtype(values):
+        return True
+    steps = np.diff(np.sort(values.to_numpy(float)))
+    return bool(np.allclose(steps, steps[0]))
+
+
+def _is_no_accident(dimensions: list[Vector], rows: int) -> bool:
+    """That no two rows are alike. `dimensions` has the shares of the rows by each column's values."""
+    fills_the_table = 2 * rows >= math.prod(map(len, dimensions))
+    ties_expected = math.comb(rows, 2) * math.prod(shares @ shares for shares in dimensions)
+    return fills_the_table or ties_expected >= _TIES_EXPECTED
+
+
+def _codes(values: pd.Series) -> Vector:
+    return pd.factorize(values.astype(str) if values.dtype == object else values, use_na_sentinel=False)[0]

@@ -1,0 +1,106 @@
+"""The search for a bound on a statistic that is not a plain mean, and so may have several peaks.
+
+At a peak, the rows whose weight is high are those on one side of a smooth surface in the terms and the outcome.
+Starts that toss a coin for each row all average out to the fitted weights. So each start is cut by a random plane.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from ebjax.inference.bounds import Confounding, Peak, climb
+from ebjax.results.question import Question
+from ebjax.runtime.machine import Vector
+from ebjax.weights.weigher import Weights
+
+# A higher peak that one start in five reaches is then missed less than once in a thousand searches.
+_PATIENCE = 32
+_MOST_STARTS = 512
+_NO_GAIN = 1e-6  # of the distance from the estimate to the bound
+STARTS_KEPT = 3
+
+
+class Found(NamedTuple):
+    value: float  # the figure times the sign
+    starts: Vector  # (STARTS_KEPT, N): the highest distinct peaks, from which to climb in a nearby problem
+
+
+@dataclass(frozen=True)
+class Search:
+    question: Question
+    model: Confounding
+    weights: Weights
+    estimate: float
+
+    def climb(self, strength: float, sign: float, position: Vector) -> Peak:
+        case = np.float64(strength), np.float64(sign), position.astype(float, copy=False)
+        return climb(self.model, self.weights, *case, self._cells)
+
+    def highest(self, strength: float, sign: float) -> Found:
+        """Of the figure times `sign`. It goes on until many starts in a row have found nothing higher."""
+        fitted = np.full(len(self.weights.shares), 1 / (1 + strength))
+        best = first = self.climb(strength, sign, fitted)
+        peaks = [first]
+        idle = 0
+        for start in islice(self._starts(first.position), _MOST_STARTS if strength > 1 else 0):
+            peak = self.climb(strength, sign, start)
+            before = best.value
+            # The figure rises with each cell's score, so the best of each cell can be joined.
+            better = peak.scores > best.scores + 1e-10 * np.abs(best.scores)
+            if better.any():
+                position = np.asarray(np.where(better[self._cells], peak.position, best.position))
+                joined = self.climb(strength, sign, position)
+                best = joined if joined.value > best.value else best
+            peaks = _highest_distinct([best, peak, *peaks])
+            gained = best.value - before > _NO_GAIN * abs(best.value - sign * self.estimate)
+            idle = 0 if gained else idle + 1
+            if idle == _PATIENCE:
+                break
+        starts = [peak.position for peak in peaks] + [fitted] * STARTS_KEPT
+        return Found(float(best.value), np.array(starts[:STARTS_KEPT], np.float32))
+
+    @cached_property
+    def _cells(self) -> Vector:
+        """Slots in different cells, numbered from 0, act on the figure separately."""
+        prepared = self.question.weighting.prepared
+        arms = prepared.layout.arms.astype(int)
+        if not self.question.measure.by_arm:
+            return np.zeros_like(arms)
+        if prepared.groups is None or self.question.adjusters is None:
+            return arms
+        return prepared.groups.codes[prepared.layout.rows] * len(prepared.arms.levels) + arms
+
+    def _starts(self, nearest: Vector) -> Iterator[Vector]:
+        """In turn: high on one side of a plane; and the `nearest` peak, reversed on one side of a plane."""
+        prepared = self.question.weighting.prepared
+        terms = self.question.regressors_with_adjusters
+        rows = np.arange(len(prepared.rows))
+        spreads = terms.describe(
+            lambda x: np.array(_spread(x)), lambda one: np.ones(len(one.positions)), len(rows)
+        )
+        columns = [(column, _spread(column)) for column in self.question.measure.columns]
+        rng = np.random.default_rng(0)
+
+        def side(with_columns: bool) -> Vector:
+            slopes = rng.standard_normal(len(spreads)) / spreads
+            heights = prepared.layout.gather(terms.scores(slopes, np.zeros(len(slopes)), rows))
+            for column, spread in columns if with_columns else ():
+                heights += rng.standard_normal() / spread * column
+            return heights > np.quantile(heights, rng.uniform(0.02, 0.98))
+
+        while True:
+            yield 1.0 * side(with_columns=True)
+            yield np.where(side(with_columns=False), nearest, 1 - nearest)
+
+
+def _spread(values: Vector) -> float:
+    return float(np.std(values)) or 1.0
+
+
+def _highest_distinct(peaks: list[Peak]) -> list[Peak]:
+    by_value = {float(f"{peak.value:.8g}"): peak for peak in reversed(peaks) if np.isfinite(peak.value)}
+    return [by_value[value] for value in sorted(by_value, reverse=True)[:STARTS_KEPT]]
