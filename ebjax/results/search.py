@@ -18,8 +18,11 @@ from ebjax.runtime.machine import Vector
 from ebjax.weights.weigher import Weights
 
 # A higher peak that one start in five reaches is then missed less than once in a thousand searches.
-_PATIENCE = 32
-_MOST_STARTS = 512
+_LEAST_PATIENCE = 32
+_MOST_PATIENCE = 256  # for few rows, which make more peaks and cheaper climbs
+_ROWS_CLIMBED = 2**16  # in vain, before giving up
+_MOST_STARTS = 2048
+_ROWS_FLIPPED = 2  # in each cell of a start, on average: a small cell's peaks follow no plane
 _NO_GAIN = 1e-6  # of the distance from the estimate to the bound
 STARTS_KEPT = 3
 
@@ -45,6 +48,7 @@ class Search:
         fitted = np.full(len(self.weights.shares), 1 / (1 + strength))
         best = first = self.climb(strength, sign, fitted)
         peaks = [first]
+        patience = np.clip(_ROWS_CLIMBED // len(fitted), _LEAST_PATIENCE, _MOST_PATIENCE)
         idle = 0
         for start in islice(self._starts(first.position), _MOST_STARTS if strength > 1 else 0):
             peak = self.climb(strength, sign, start)
@@ -58,7 +62,7 @@ class Search:
             peaks = _highest_distinct([best, peak, *peaks])
             gained = best.value - before > _NO_GAIN * abs(best.value - sign * self.estimate)
             idle = 0 if gained else idle + 1
-            if idle == _PATIENCE:
+            if idle == patience:
                 break
         starts = [peak.position for peak in peaks] + [fitted] * STARTS_KEPT
         return Found(float(best.value), np.array(starts[:STARTS_KEPT], np.float32))
@@ -92,9 +96,14 @@ class Search:
                 heights += rng.standard_normal() / spread * column
             return heights > np.quantile(heights, rng.uniform(0.02, 0.98))
 
+        chances = np.minimum(_ROWS_FLIPPED / np.bincount(self._cells, prepared.layout.real)[self._cells], 0.5)
+
+        def shaken(position: Vector) -> Vector:
+            return np.where(rng.random(len(position)) < chances, 1 - position, position)
+
         while True:
-            yield 1.0 * side(with_columns=True)
-            yield np.where(side(with_columns=False), nearest, 1 - nearest)
+            yield shaken(1.0 * side(with_columns=True))
+            yield shaken(np.where(side(with_columns=False), nearest, 1 - nearest))
 
 
 def _spread(values: Vector) -> float:

@@ -38,8 +38,8 @@ def test_a_chunk_shrinks_to_the_compiled_programs_own_needs(x64, monkeypatch):
     def work(matrix, scale):
         return jax.numpy.linalg.inv(matrix * scale + jax.numpy.eye(200)).sum()
 
-    needs, measure, scales = [], batch._working_bytes, np.linspace(0.1, 1, 64)
-    monkeypatch.setattr(batch, "_working_bytes", lambda program: needs.append(measure(program)) or needs[-1])
+    needs, measure, scales = [], batch.working_bytes, np.linspace(0.1, 1, 64)
+    monkeypatch.setattr(batch, "working_bytes", lambda program: needs.append(measure(program)) or needs[-1])
     found = batch.Batch(np.arange(64), 64, 64, 2**22).map(work, np.ones((200, 200)), scales)
     assert needs[0] > 2**22 >= needs[-1]
     np.testing.assert_allclose(found, 200 / (1 + 200 * scales))

@@ -174,5 +174,6 @@ def test_an_upgrade_that_moves_the_intervals_replaces_them_all(tmp_path, monkeyp
     monkeypatch.setattr(intervals, "critical_value", lambda level, freedom: np.full_like(freedom, 3.0))
     resumed = run(1000, checkpoint=tmp_path).estimates
     assert resumed.estimate.equals(first.estimate)
-    assert (resumed.ci_high > first.ci_high).all()
+    theirs = resumed.query("estimator == 'mine'")
+    assert_allclose(theirs.ci_high, theirs.estimate + 3 * theirs.se)
     assert ebjax.load_study(tmp_path).estimates.equals(resumed)

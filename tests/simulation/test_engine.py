@@ -130,3 +130,33 @@ def test_kang_and_schafer():
 def test_matching_on_the_score_and_its_columns_has_hainmuellers_bias():
     summary = ebjax.studies.hainmueller([1], [300], [1], ["PSMD2", "PSMD3"], 300).summary()
     assert_allclose(summary.bias, [1.92, 1.34, 4.28, 1.38, 2.08, 4.72], rtol=0.06)
+
+
+def test_a_trimmed_mean_gets_no_standard_error_from_its_gradient():
+    def trimmed(sample, weights):
+        order = jnp.argsort(sample.y)
+        ranks = jnp.cumsum(weights[order]) / jnp.sum(weights)
+        low, high = sample.y[order][jnp.searchsorted(ranks, jnp.array([0.1003, 0.9003]))]
+        return jnp.average(sample.y, weights=weights * (sample.y > low) * (sample.y < high))
+
+    (row,) = run(8, [0.5], estimators={"trimmed": trimmed}).summary().itertuples()
+    assert np.isnan(row.coverage)
+    assert "which its gradient misses" in row.variance
+
+
+def test_matching_takes_the_variance_asked_for():
+    data = small()
+
+    def fixed(key):
+        return ebjax.Sample(data[["a", "b", "c"]].to_numpy(float), data.d.to_numpy(), data.y.to_numpy())
+
+    methods = {variance: estimators.matching(variance=variance) for variance in ("corrected", "asymptotic")}
+    found = ebjax.simulate(fixed, methods, 1.0, replicates=1).estimates
+    expected = [ebjax.match(data, SMALL).effect("y", variance=variance).ci for variance in methods]
+    assert_allclose(found[["ci_low", "ci_high"]], expected, rtol=1e-7)
+    assert not np.allclose(*expected)
+
+
+def test_a_regression_does_not_ignore_its_columns():
+    with pytest.raises(ebjax.DataError, match="only with adjust=True"):
+        estimators.regression(columns=[0])

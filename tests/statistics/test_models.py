@@ -5,10 +5,13 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit
 
 import ebjax
-from ebjax import DataError
-from ebjax.statistics import dose_response, regression
+from ebjax import DataError, statistics
+from ebjax.runtime import programs
+from ebjax.statistics import dose_response, models, regression
 from tests.cases import FORMULA, OUTCOME, followed_up
 
 
@@ -91,3 +94,28 @@ def test_a_u_shape_is_seen():
     plt.close(ax.figure)
     with pytest.raises(DataError, match="outside those seen"):
         fit.effect(dose_response("y", at=20))
+
+
+def test_the_dose_response_of_a_risk_is_logistic(nhefs):
+    fit = ebjax.balance(nhefs, "age ~ sex + race", "dose")
+    effect = fit.effect(statistics.dose_response("death", [25, 60]))
+    design, weights = np.column_stack([np.ones(len(nhefs)), nhefs.age]), fit.weights.to_numpy()
+    coefficients = np.zeros(2)
+    for _ in range(20):
+        risks = expit(design @ coefficients)
+        information = design.T * (weights * risks * (1 - risks)) @ design
+        coefficients += np.linalg.solve(information, design.T @ (weights * (nhefs.death - risks)))
+    assert_allclose(effect.estimate, expit(coefficients[0] + coefficients[1] * np.array([25, 60])))
+    assert (effect.ci[0] > 0).all()
+
+
+def test_figures_taken_a_few_at_a_time_are_the_same(nhefs, fit, monkeypatch):
+    model = statistics.regression("wt82_71 ~ qsmk + age + education")
+    together = fit.effect(model)
+    monkeypatch.setenv("EBJAX_CACHE", "off")
+    monkeypatch.setattr(programs, "_kept", programs._Kept())
+    monkeypatch.setattr(programs, "_ENTRIES_AT_ONCE", 6000)
+    monkeypatch.setattr(models, "_ROWS_AT_ONCE", 100)
+    apart = fit.effect(model)
+    assert_allclose(apart.table(), together.table())
+    assert_allclose(apart.vcov, together.vcov)

@@ -162,3 +162,40 @@ def test_a_changed_global_is_never_served_stale():
     before = fit.effect(statistic).estimate
     factors = np.where(np.arange(500) == 250, 2.0, 1.0)
     assert fit.effect(statistic).estimate == pytest.approx(2 * before)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1.0, 1e9])
+def test_counting_weightless_rows_is_refused_in_any_units(unit):
+    fit = ebjax.balance(small().assign(revenue=small().y * unit), SMALL)
+    with pytest.raises(ebjax.DataError, match="reacts to rows of weight 0"):
+        fit.effect(ebjax.Statistic(lambda weights, arm, y: jnp.mean(y > 5 * unit), "revenue", by_arm=True))
+
+
+def test_round_off_in_a_figure_that_cancels_is_not_taken_for_that():
+    def residual(weights, arm, y):
+        return {"mean": (mean := jnp.average(y, weights=weights)), "zero": weights @ (y - mean)}
+
+    found = ebjax.balance(small(), SMALL).effect(ebjax.Statistic(residual, "y", smooth=True))
+    assert abs(found.estimate["zero"]) < 1e-9 < found.se["mean"]
+
+
+def skewness(weights, arm, y):
+    centred = y - jnp.average(y, weights=weights)
+    return jnp.average(centred**3, weights=weights) / jnp.average(centred**2, weights=weights) ** 1.5
+
+
+def test_a_curved_statistic_is_smooth():
+    fit = ebjax.balance(small(), SMALL)
+    for seed in range(12):
+        outcome = np.random.default_rng(seed).lognormal(size=240)
+        assert (
+            "no useful gradient" not in fit.effect(ebjax.Statistic(skewness, outcome, by_arm=True)).summary()
+        )
+
+
+def test_the_user_can_say_whether_it_is_smooth():
+    fit = ebjax.balance(small(), SMALL)
+    rough = ebjax.Statistic(gap, "y", smooth=False)
+    assert fit.effect(rough).se == pytest.approx(fit.bootstrap("y", variance="asymptotic").se)
+    with pytest.raises(ebjax.DataError, match=r"zero or undefined.*Leave out smooth=True"):
+        fit.effect(ebjax.Statistic(median, "y", by_arm=True, smooth=True))

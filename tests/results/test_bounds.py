@@ -1,0 +1,90 @@
+"""Bounds where they meet other options."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import linprog
+
+import ebjax
+from tests.cases import OUTCOME, SMALL, small
+
+
+def test_the_search_passes_the_peak_that_is_nearest_to_the_fit(nhefs):
+    fit = ebjax.balance(nhefs, "qsmk ~ sex + race + age + smokeintensity + smokeyrs + wt71")
+    sens = fit.sensitivity(OUTCOME, adjust=True)
+    assert_allclose(sens.bounds(5), [-5.670, 11.699], atol=5e-4)  # the best of 1,000 climbs in NumPy
+    assert sens.bounds(sens.breakdown())[0] == pytest.approx(0, abs=1e-6)
+
+
+def adjusted_means(rows, weights, centre):
+    """The weighted regression's prediction at the centre, for each row of `weights`."""
+    design = np.column_stack([np.ones(len(rows)), rows.x - centre])
+    grams = np.einsum("wn,nj,nk->wjk", weights, design, design)
+    return np.linalg.solve(grams, ((weights * rows.y.to_numpy()) @ design)[..., None])[:, 0, 0]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_adjusted_bounds_in_many_small_groups_are_the_best_of_all_corners(seed):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({"g": np.repeat(range(8), 15), "d": np.tile(np.arange(15) < 5, 8)})
+    data["x"] = np.where(data.d, 0.2, 1.0) * np.tile(np.linspace(-1, 1, 5), 24) + rng.normal(0, 0.2, 120)
+    data["y"] = rng.standard_t(3, 120)
+    fit = ebjax.balance(data, "d ~ x", by="g")
+    factors = np.array(list(itertools.product([1 / 8, 8], repeat=10)))
+    extremes = []
+    for _, rows in data.assign(w=fit.weights).groupby("g"):
+        controls, treated = rows[~rows.d], rows[rows.d]
+        effects = treated.y.mean() - adjusted_means(
+            controls, factors * controls.w.to_numpy(), treated.x.mean()
+        )
+        extremes.append([effects.min(), effects.max()])
+    assert_allclose(fit.sensitivity("y", adjust=True).bounds(8), np.mean(extremes, axis=0), rtol=1e-6)
+
+
+def extreme_mean(y, low, high, sign):
+    """Of weights between these limits, by Charnes and Cooper's linear program."""
+    size = len(y)
+    limits = np.block([[np.eye(size), -high[:, None]], [-np.eye(size), low[:, None]]])
+    found = linprog(np.append(-sign * y, 0), limits, np.zeros(2 * size), [[1] * size + [0]], [1])
+    return -sign * found.fun
+
+
+def test_with_missing_outcomes_only_the_odds_of_treatment_move():
+    data = small().assign(seen=np.random.default_rng(1).random(240) < 0.6)
+    fit = ebjax.balance(data, SMALL, "ATE", observed="seen")
+    means = {}
+    for arm, rows in data.groupby("d"):
+        seen, terms = rows[rows.seen], rows[["a", "b", "c"]].astype(float)
+        # One over the chance of being observed: what takes the arm's observed rows back to the whole arm.
+        response = len(rows) * ebjax.solve(terms[rows.seen].to_numpy(), terms.mean().to_numpy()).weights
+        odds = fit.weights[seen.index].to_numpy() - response
+        low, high = np.sort([response + odds / 2, response + odds * 2], axis=0)
+        means[arm] = [extreme_mean(seen.y.to_numpy(), low, high, sign) for sign in (-1, 1)]
+    expected = [means[True][0] - means[False][1], means[True][1] - means[False][0]]
+    sens = fit.sensitivity("y", replicates=64)
+    assert_allclose(sens.bounds(2), expected, rtol=1e-6)
+    low, high = sens.interval(2)
+    assert expected[0] - 1 < low < expected[0] < expected[1] < high < expected[1] + 1
+
+
+@pytest.mark.parametrize("estimand", ["ATT", "ATE"])
+@pytest.mark.parametrize("adjust", [True, "a + z"])
+def test_adjusters_move_with_the_terms(x64, estimand, adjust):
+    data = small().assign(z=lambda rows: rows.b**2)
+    function, inputs = ebjax.balance(data, "d ~ a + b", estimand).estimator("y", adjust=adjust)
+    moved = data.assign(a=data.a + 3 * np.sin(np.arange(240)) + data.d)
+    refit = ebjax.balance(moved, "d ~ a + b", estimand).effect("y", adjust=adjust)
+    assert function(inputs._replace(terms=moved[["a", "b"]].to_numpy())) == pytest.approx(refit.estimate)
+
+
+def test_adjusting_for_balanced_terms_leaves_the_targets_derivatives_alone(nhefs):
+    fit = ebjax.balance(nhefs, "qsmk ~ age + wt71")
+    adjusted = fit.sensitivity(OUTCOME, adjust=True).targets
+    assert adjusted["age"] == pytest.approx(0.178, abs=5e-4)
+    assert_allclose(adjusted, fit.sensitivity(OUTCOME).targets)
+    function, inputs = fit.estimator(OUTCOME, adjust="wt71 + age")
+    up, down = (function(inputs._replace(target_shift=np.array([step, 0]))) for step in (1e-3, -1e-3))
+    assert (float(up) - float(down)) / 2e-3 == pytest.approx(adjusted["age"], rel=1e-5)
