@@ -10,6 +10,7 @@ from ebjax.errors import DataError, check_choice, listing
 from ebjax.frames.columns import Vector, count
 from ebjax.frames.outliers import refuse_far_values
 from ebjax.frames.prepare import Prepared, prepare, read_rows
+from ebjax.frames.real_values import Outliers
 from ebjax.frames.rows import Rows
 from ebjax.frames.scales import tolerance_by_term, tolerance_units
 from ebjax.frames.support import outside_support
@@ -74,7 +75,7 @@ def balance(
     by: Any = None,
     trim: bool = False,
     missing: str = "raise",
-    outliers: str = "raise",
+    outliers: Outliers = "raise",
     solver: str = "newton",
     min_weight: float | None = None,
     ratio_bounds: tuple[float, float] | None = None,
@@ -104,6 +105,7 @@ def balance(
         trim: Drop the target population's rows that lie outside another arm's range.
         missing: "raise", "drop" the rows, or balance an "indicator" of missing covariates.
         outliers: "raise" if a far-out value, such as an age of 9999, would balance a term alone; or "keep".
+            A dict such as {"pdays": "keep"} keeps only the columns that it names.
         solver: "newton" or "lbfgs". Both give the same weights.
 
     Raises:
@@ -196,12 +198,15 @@ def solve_constrained(
     if np.any(allowed) or np.any(slack):
         changes["tolerance"] = written.widen(tolerance_vector(tolerance_units(prepared), allowed, slack))
     if np.any(allowed):
+        if prepared.targets is not None and prepared.counted is not None:
+            # A calibration's tolerance is in standard deviations of all its rows, with weight or without.
+            prepared.rows.refuse_covariate_codes(None)
         notes.append(f"Standardised differences of up to {np.max(allowed):g} are allowed.")
     if bounds:
         changes["cap_factors"] = prepared.cap_factors()
         notes += [note for _, note in bounds.values()]
     weighting = Weighting.run(prepared, weigher, prepared.data()._replace(**changes), total)
-    if prepared.rows.outliers == "raise" and prepared.regressors.numeric:
+    if not prepared.rows.outliers.everywhere and prepared.regressors.numeric:
         leverages = (
             prepared.layout.scatter(weighting.leverages, len(prepared.rows)) if weighting.converged else None
         )

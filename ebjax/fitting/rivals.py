@@ -11,8 +11,11 @@ from jax import Array
 
 from ebjax.errors import ConvergenceError, DataError, InfeasibleError, check_choice, listing
 from ebjax.fitting.balance import balance, read_estimand, trimmed
-from ebjax.frames.columns import Vector, as_frame, count, incomplete_rows
+from ebjax.frames.columns import Categories, Vector, as_frame, count, incomplete_rows, is_binary
+from ebjax.frames.formula import Formula
 from ebjax.frames.prepare import Prepared, prepare, read_rows
+from ebjax.frames.real_values import Outliers
+from ebjax.frames.rows import Rows
 from ebjax.results.fit import Fit
 from ebjax.results.weighting import Weighting
 from ebjax.runtime.programs import Program
@@ -37,7 +40,7 @@ def propensity(
     trim: Any = None,
     sampling_weights: Any = None,
     missing: str = "raise",
-    outliers: str = "raise",
+    outliers: Outliers = "raise",
 ) -> Fit:
     """Inverse propensity weights, with the same results and inference as `balance`.
 
@@ -67,7 +70,7 @@ def propensity(
             prepared, Propensity(prepared.arms.focal, MODELS[model], estimand == "ATO", normalise), model
         )
 
-    weighting = attempt(prepare(parsed, rows, estimand, treated))
+    weighting = attempt(_prepare_two_arms(parsed, rows, estimand, treated))
     if trim is not None:
         low, high = (trim, 1 - trim) if np.ndim(trim) == 0 else trim
         if not 0 <= low < high <= 1:
@@ -78,7 +81,7 @@ def propensity(
             (scores < low) | (scores > high),
             f"having a score outside {low:g} to {high:g}",
         )
-        weighting = attempt(prepare(parsed, rows, estimand, treated))
+        weighting = attempt(_prepare_two_arms(parsed, rows, estimand, treated))
     form = "" if normalise else ", Horvitz-Thompson"
     return _with_overlap(
         weighting, f"Propensity weighting ({model}{form}), {estimand if g is None else 'weighted ATE'}"
@@ -95,7 +98,7 @@ def match(
     score: Any = None,
     distance: str | None = None,
     missing: str = "raise",
-    outliers: str = "raise",
+    outliers: Outliers = "raise",
 ) -> Fit:
     """Nearest-neighbour matching with replacement and ties averaged, with Abadie-Imbens standard errors.
 
@@ -106,7 +109,9 @@ def match(
     check_choice("distance", distance, (None, *DISTANCES))
     if distance is not None and score is not None:
         raise DataError("Match on a score or on a distance, not on both.")
-    prepared = prepare(*read_rows(data, formula, missing, outliers=outliers, score=score), estimand, treated)
+    prepared = _prepare_two_arms(
+        *read_rows(data, formula, missing, outliers=outliers, score=score), estimand, treated
+    )
     model = _read_model(model, score)
     if distance is not None:
         weighting = _run(replace(prepared, dense=True), Matching(prepared.arms.focal, None, distance))
@@ -145,7 +150,9 @@ def compare(
     if missing == "drop":
         data = as_frame(data)
         data = data[~incomplete_rows(data, [outcome])]
-    prepared = prepare(*read_rows(data, formula, missing, outliers=shared["outliers"]), estimand, treated)
+    prepared = _prepare_two_arms(
+        *read_rows(data, formula, missing, outliers=shared["outliers"]), estimand, treated
+    )
     unweighted = _run(prepared, Weigher(prepared.arms.focal))
     fits: dict[str, Callable[[], Fit]] = {
         "EBW": lambda: balance(data, formula, estimand, **shared, **balancing),
@@ -173,11 +180,18 @@ def _read_model(model: str, score: Any) -> str:
     return model if score is None else "known"
 
 
-def _run(prepared: Prepared, weigher: Weigher, model: str | None = None) -> Weighting:
-    if len(prepared.arms.levels) != 2:
+def _prepare_two_arms(formula: Formula, rows: Rows, estimand: str, treated: Any) -> Prepared:
+    """More arms are refused first, since what `prepare` would advise for them is for entropy balancing."""
+    treatment = rows.roles["treatment"]
+    at_most_two = len(treatment.levels) <= 2 if isinstance(treatment, Categories) else is_binary(treatment)
+    if not at_most_two:
         raise DataError(
-            f"This needs two arms, and {prepared.arms.name!r} has more. Entropy balancing takes any number."
+            f"This needs two arms, and {formula.treatment.label!r} has more. Entropy balancing takes any number."
         )
+    return prepare(formula, rows, estimand, treated)
+
+
+def _run(prepared: Prepared, weigher: Weigher, model: str | None = None) -> Weighting:
     if model == "known" and (largest := prepared.rows.roles["score"].max()) > 1:
         raise DataError(f"A score is a probability, but the largest is {largest:g}.")
     data = prepared.data()

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ebjax.errors import DataError, listing
-from ebjax.frames.columns import Categories, Variable, Vector, as_categories, is_binary, spelling
+from ebjax.frames.columns import Categories, Variable, Vector, as_categories, as_number, is_binary, spelling
 from ebjax.statistics.statistic import Contrasts
 
 _MOST_ARMS = 20
@@ -62,28 +62,39 @@ def read_arms(name: str, values: Variable, estimand: str, treated: Any) -> Arms:
         raise DataError(
             f'The treatment {name!r} has {len(levels):,} values. For a dose, pass estimand="dose".'
         )
-    chosen = None if treated is None else found.find(treated)
-    if treated is not None and chosen is None:
+    if len(levels) > 2 and estimand not in ("ATT", "ATE"):
         raise DataError(
-            f"treated={treated!r} is not a value of {name!r}, which has {listing(levels, _MOST_ARMS)}."
+            f"{name!r} has {len(levels)} arms: use the ATE, or the ATT of the arm given as treated=."
         )
+    chosen = None if treated is None else _find_treated(name, found, treated)
     if chosen is None and set(map(spelling, levels)) in _INDICATOR_LEVELS:
         chosen = int(spelling(levels[1]) in ("1", "true"))
     if chosen is None and (len(levels) == 2 or estimand != "ATE"):
+        # Every arm is offered: to suggest one would be to guess the effect's sign.
+        choices = " or ".join(f"treated={level!r}" for level in levels)
         otherwise = ', or pass estimand="ATE" to compare them all' if len(levels) > 2 else ""
         raise DataError(
             f"The treatment {name!r} has the values {listing(levels, _MOST_ARMS)}. "
-            f"Say which is the treated one, as in treated={levels[-1]!r}{otherwise}."
+            f"Say which is the treated one, with {choices}{otherwise}."
         )
     if len(levels) > 2:
-        if estimand not in ("ATT", "ATE"):
-            raise DataError(
-                f"{name!r} has {len(levels)} arms: use the ATE, or the ATT of the arm given as treated=."
-            )
         return Arms(name, codes, levels, chosen if estimand == "ATT" else None)
     if chosen == 0:
         codes, levels = 1 - codes, levels[::-1]
     return Arms(name, codes, levels, {"ATT": 1, "ATUT": 0}.get(estimand))
+
+
+def _find_treated(name: str, arms: Categories, treated: Any) -> int:
+    """By its label, or else by what that stands for: "TRUE" is 1, and a date may be written in several ways."""
+    if (position := arms.find(treated)) is not None:
+        return position
+    number = as_number(treated)
+    alike = [position for position, level in enumerate(arms.levels) if as_number(level) == number]
+    if len(alike) != 1:
+        raise DataError(
+            f"treated={treated!r} is not a value of {name!r}, which has {listing(arms.levels, _MOST_ARMS)}."
+        )
+    return alike[0]
 
 
 def _levels_of_numbers(name: str, values: Vector) -> Categories:

@@ -1,10 +1,12 @@
 """Reading one column as numbers or as categories, without guessing."""
 
 import difflib
+import keyword
 import re
 import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import compress
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +20,8 @@ from ebjax.runtime.machine import Vector
 _NUMBER_LIKE = re.compile(r"[-+(\u2212]?\s*[$€£¥]?\s*[-+]?[\d.,'\s]*\d[\d.,'\s]*[%$€£)]?")
 _ZERO_PADDED = re.compile(r"0\d[\d.-]*")
 _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
+_TRUTHS = {"true": "1", "false": "0"}
+_IDENTIFIER = re.compile(r"\s*\S*\d\S*\s*")  # one word with a digit in it
 _COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
@@ -116,8 +120,11 @@ def _unwrapped(values: pd.Series) -> pd.Series:
     return values
 
 
-def as_categories(values: pd.Series, declared: bool = False) -> Categories:
-    """Levels that are `declared`, as a Categorical's are, may differ in case alone."""
+def as_categories(values: pd.Series, declared: bool = False, maybe_ids: bool = False) -> Categories:
+    """Levels that are `declared`, as a Categorical's are, may differ in case alone.
+
+    With `maybe_ids`, so may levels that look like IDs, such as 001A0 and 001a0. Boston and boston never do.
+    """
     values, ordered = _unwrapped(values), False
     if isinstance(values.dtype, pd.CategoricalDtype):
         codes, levels = values.cat.codes.to_numpy(np.intp), values.cat.categories
@@ -131,8 +138,12 @@ def as_categories(values: pd.Series, declared: bool = False) -> Categories:
         codes = np.where(np.isin(codes, blank), -1, codes)
     found = Categories(codes, labels, labels if ordered else ()).at(None)
     if not types.is_numeric_dtype(levels):
-        check_spellings(values.name, found.levels, declared)
+        check_spellings(values.name, found.levels, declared or (maybe_ids and _are_ids(found.levels)))
     return found
+
+
+def _are_ids(levels: Sequence[Any]) -> bool:
+    return 2 * sum(bool(_IDENTIFIER.fullmatch(str(level))) for level in levels) > len(levels)
 
 
 def crossed(parts: Sequence[Categories]) -> Categories:
@@ -156,11 +167,18 @@ def crossed(parts: Sequence[Categories]) -> Categories:
 
 
 def read_groups(data: pd.DataFrame, by: Any, role: str = "by") -> tuple[Hashable, Categories]:
-    """From what `aligned` takes, or a list of column names."""
-    listed = isinstance(by, list | tuple) and len(by) > 0 and all(isinstance(name, str) for name in by)
-    listed = listed and (len(by) != len(data) or all(name in data for name in by))
-    columns = [column(data, name) for name in by] if listed else [aligned(data, by, role)]
-    return columns[0].name if len(columns) == 1 else tuple(by), crossed(list(map(as_categories, columns)))
+    """From what `aligned` takes, or a list of column names, which are crossed."""
+    columns = [column(data, name) for name in by] if lists_columns(data, by) else [aligned(data, by, role)]
+    # The levels of a sampling design are IDs that no table shows. Any other level is a group that is reported.
+    parts = [as_categories(values, maybe_ids=role in ("cluster", "strata")) for values in columns]
+    return columns[0].name if len(columns) == 1 else tuple(by), crossed(parts)
+
+
+def lists_columns(data: pd.DataFrame, given: Any) -> bool:
+    """Whether this is a list of names, and not of each row's value."""
+    if not isinstance(given, list | tuple) or not given or not all(isinstance(name, str) for name in given):
+        return False
+    return len(given) != len(data) or all(name in data for name in given)
 
 
 def _factorize(values: pd.Series, sort: bool) -> tuple[Vector, pd.Index]:
@@ -222,8 +240,9 @@ def _read_text(name: Hashable, distinct: list[object], convert: bool) -> Vector 
         )
     if any(map(_ZERO_PADDED.fullmatch, texts)):
         return None
-    truths = {"true": "1", "false": "0"}
-    numbers = pd.to_numeric([truths.get(text.lower(), text) for text in texts], errors="coerce").astype(float)
+    numbers = pd.to_numeric([_TRUTHS.get(text.lower(), text) for text in texts], errors="coerce").astype(
+        float
+    )
     if (unread := filled & np.isnan(numbers)).any():
         if not mostly(_NUMBER_LIKE):
             return None
@@ -241,7 +260,18 @@ def _read_text(name: Hashable, distinct: list[object], convert: bool) -> Vector 
 
 def quoted(name: Hashable) -> str:
     """A column's name, or a call, as a formula spells it."""
-    return str(name) if re.fullmatch(r"[^\W\d][\w.]*(\(.*\))?", str(name)) else f"`{name}`"
+    text = str(name)
+    plain = re.fullmatch(r"[^\W\d][\w.]*(\(.*\))?", text) and not any(map(keyword.iskeyword, text.split(".")))
+    return text if plain else f"`{text}`"
+
+
+def as_number(value: object) -> float:
+    """What one number, date or text would be in a column that is read as numbers; NaN if nothing."""
+    if isinstance(value, Real):
+        return float(value)
+    if not np.isnan(days := day_number(value)) or not isinstance(value, str):
+        return days
+    return float(pd.to_numeric(_TRUTHS.get(spelling(value), value), errors="coerce"))
 
 
 def as_numbers(values: pd.Series, role: str) -> Vector:

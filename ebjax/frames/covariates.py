@@ -17,23 +17,22 @@ from ebjax.frames.columns import (
     missing_rows,
     require_complete,
 )
-from ebjax.frames.dates import holds_days
+from ebjax.frames.dates import holds_dates, holds_days
 from ebjax.frames.expression import evaluate
-from ebjax.frames.formula import Factor, our_spelling
+from ebjax.frames.factor import Factor
 from ebjax.frames.term import Term, Value, variable_terms
+from ebjax.frames.translations import our_spelling
 
 MISSING_LEVEL = "(missing)"
 
 
 def read_columns(data: pd.DataFrame, factors: list[Factor]) -> dict[str, Variable]:
     """As categories if the factors use a column only inside C(); otherwise as what it holds."""
-    bare = {
-        name
-        for factor in factors
-        for name in (factor.amounts if factor.code or factor.categorical else factor.columns)
-    }
+    bare = {name for factor in factors for name in factor.numeric_columns}
     for factor in factors:
-        if any(name not in data for name in factor.columns) and (hint := our_spelling(factor.label)):
+        if any(name not in data for name in factor.columns) and (
+            hint := our_spelling(factor.label, data.columns)
+        ):
             raise DataError(f"{factor.label} in the formula is not a column. {hint}")
     names = dict.fromkeys(name for factor in factors for name in factor.columns)
     return {
@@ -73,9 +72,13 @@ def read_treatment(
         values = column(data if rows is None else rows, factor.label)
         if dose:
             return factor.label, as_numbers(values, "dose")
-        return factor.label, as_categories(values, True) if factor.categorical else as_variable(
-            values, convert=True
-        )
+        if factor.categorical:
+            return factor.label, as_categories(values, declared=True)
+        found = as_variable(values, convert=True)
+        if not isinstance(found, Categories) and holds_dates(values):
+            # An arm is called by its date, not by its number of days.
+            found = as_categories(values.astype(str).where(~np.isnan(found)))
+        return factor.label, found
     sources = [read_columns(data, [factor])]
     if rows is not None:
         sources.append(read_as_fitted(rows, data, sources[0]))
@@ -119,7 +122,11 @@ class Encoding:
             for factor, names in by_factor.items()
         }
         flagged = [name for name in incomplete if name not in self.levels]  # the others have a level for it
-        return variables, terms, [Value(_indicator(name), (name,), _indicator(name)) for name in flagged]
+        return (
+            variables,
+            terms,
+            [Value(indicator_name(name), (name,), indicator_name(name)) for name in flagged],
+        )
 
     def apply(self, columns: dict[str, Variable]) -> dict[str, Variable]:
         """The variables of new rows, with levels numbered as in the fit."""
@@ -138,9 +145,9 @@ class Encoding:
             if isinstance(values, Categories):
                 codes = np.where(values.codes < 0, len(values.levels), values.codes)
                 filled[name] = Categories(codes, (*values.levels, fill), values.order).at(None)
-                variables[_indicator(name)] = values.codes < 0
+                variables[indicator_name(name)] = values.codes < 0
             else:
-                variables[_indicator(name)] = np.isnan(values)
+                variables[indicator_name(name)] = np.isnan(values)
                 filled[name] = np.where(np.isnan(values), fill, values)
         by_factor = {}
         for factor in self.factors:
@@ -168,5 +175,5 @@ def recoded(name: str, variable: Variable, levels: tuple[Any, ...]) -> Categorie
     return Categories(np.array([*positions, -1])[found.codes], levels)
 
 
-def _indicator(name: str) -> str:
+def indicator_name(name: str) -> str:
     return f"{name}[{MISSING_LEVEL}]"

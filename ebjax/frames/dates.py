@@ -47,5 +47,13 @@ def as_days(values: pd.Series) -> NDArray[np.float64]:
 
 def holds_days(values: pd.Series) -> bool:
     """Whether a column that was read as numbers had dates or durations."""
-    present = (value for value in values if pd.notna(value) and str(value).strip())
-    return has_time_dtype(values) or not np.isnan(day_number(next(present, None)))
+    return has_time_dtype(values) or not np.isnan(day_number(_first_present(values)))
+
+
+def holds_dates(values: pd.Series) -> bool:
+    """The same, but for durations."""
+    return holds_days(values) and not isinstance(_first_present(values), timedelta)
+
+
+def _first_present(values: pd.Series) -> object:
+    return next((value for value in values if pd.notna(value) and str(value).strip()), None)

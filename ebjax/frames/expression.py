@@ -10,9 +10,9 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.utils.stateful_transforms import stateful_eval
 
 from ebjax.errors import DataError, listing
-from ebjax.frames.columns import Categories, Variable, as_categories, as_variable, spelling
-from ebjax.frames.dates import day_number
-from ebjax.frames.formula import Factor, our_spelling
+from ebjax.frames.columns import Categories, Variable, as_categories, as_number, as_variable, spelling
+from ebjax.frames.factor import Factor
+from ebjax.frames.translations import our_spelling
 
 # formulaic's own exp10 is x to the 10th.
 _FUNCTIONS = {**TRANSFORMS, "exp10": lambda x: 10.0**x, "sqrt": np.sqrt, "log1p": np.log1p}
@@ -57,7 +57,7 @@ def evaluate(factor: Factor, columns: Mapping[str, Variable], state: dict[str, A
         )
     except Exception as error:
         problem = _LOGIC if "truth value" in str(error) else str(error).rstrip(".")
-        reason = f"{problem}. {our_spelling(factor.label)}".strip()
+        reason = f"{problem}. {our_spelling(factor.label, factor.columns)}".strip()
         raise DataError(f"Cannot compute {factor.label} in the formula: {reason}") from None
     if len(table) != size:
         raise DataError(f"{factor.label} in the formula must give one value for each row.")
@@ -158,9 +158,8 @@ def _as_value_of(name: str, variable: Variable, constant: Any) -> Any:
         return next((level for level in other_kind if spelling(level) == spelling(constant)), constant)
     if not isinstance(constant, str):
         return constant
-    text = {"true": "1", "false": "0"}.get(spelling(constant), constant)
-    if np.isnan(number := np.fmax(day_number(text), pd.to_numeric(text, errors="coerce"))):
+    if np.isnan(number := as_number(constant)):
         raise ValueError(
             f"{name!r} holds numbers or dates, and {constant!r} is neither a number nor like 2020-12-31"
         )
-    return float(number)
+    return number

@@ -11,6 +11,7 @@ import numpy as np
 
 from ebjax.errors import DataError, listing
 from ebjax.frames.columns import Categories, Vector
+from ebjax.frames.real_values import how_to_keep
 from ebjax.frames.rows import Rows
 from ebjax.runtime.machine import threaded
 
@@ -24,12 +25,12 @@ def refuse_far_values(
 
     `in_target` marks the target population, which a calibration lacks. A fit that failed has no `leverages`.
     """
-    if rows.outliers == "keep" or len(rows) < 10:
+    if len(rows) < 10:
         return
     columns = {
         name: values
         for name, values in rows.covariates.items()
-        if not isinstance(values, Categories) and values.dtype.kind != "b"
+        if not isinstance(values, Categories) and values.dtype.kind != "b" and not rows.outliers.covers(name)
     }
     # Only a row that shapes a target or has high leverage matters. Most fits have few of the second kind.
     matters = np.ones(len(rows), bool) if leverages is None else leverages > 0.01
@@ -43,7 +44,10 @@ def refuse_far_values(
         values = columns[name]
         if (extreme := _extreme(values, positions)) is None:
             return
-        (value, centre), holders = extreme, values == extreme[0]
+        value, centre = extreme
+        if value in rows.singled_out.get(name, ()):
+            return
+        holders = values == value
         distances = np.abs(values[~holders] - centre)
         if (
             not len(distances := distances[distances > 0])
@@ -62,7 +66,7 @@ def refuse_far_values(
                 f"Row {listing(rows.labels([np.argmax(holders)]))} has {name!r} = {value:.15g}, {apart:,.0f} times "
                 "further out than any other value, and would decide that column's balance almost alone. If it is "
                 'a code for a missing value, set it to NaN and pass missing="drop". If it is real, replace the '
-                'column by its ranks or logarithm, or pass outliers="keep".'
+                f"column by its ranks or logarithm, or pass {how_to_keep(name, rows.data)}."
             )
 
     threaded(check, columns, len(columns) * len(matters if positions is None else positions))

@@ -17,12 +17,14 @@ from ebjax.frames.columns import (
     Vector,
     as_frame,
     is_binary,
+    missing_rows,
     require_complete,
     subset,
 )
 from ebjax.frames.covariates import Encoding, read_columns, read_treatment
-from ebjax.frames.formula import Formula, parse
-from ebjax.frames.rows import Rows, select_rows
+from ebjax.frames.formula import Formula, parse, right_side
+from ebjax.frames.real_values import singled_out
+from ebjax.frames.rows import DROPPING, Rows, select_rows
 from ebjax.frames.term import Term, Value, cross, expand, product
 from ebjax.frames.term_values import Regressors
 from ebjax.inference.sampling import TargetRows
@@ -85,6 +87,14 @@ class Prepared:
         return (
             observed if base is None else observed * np.where(self.arms.codes == self.arms.focal, 1.0, base)
         )
+
+    @property
+    def counted(self) -> Vector | None:
+        """The rows that may get weight or that shape the targets; None if all do."""
+        weighable = self.rows.weighable()
+        if weighable is None or self.targets is not None:
+            return weighable
+        return weighable | (self.population > 0)
 
     @property
     def covariate_terms(self) -> slice:
@@ -167,6 +177,7 @@ def read_rows(
         read_columns(frame, parsed.factors),
         read_treatment(frame, parsed.treatment, dose),
         missing,
+        factors=parsed.factors,
         **options,
     )
 
@@ -194,6 +205,8 @@ def prepare(
     encoding = Encoding(formula.factors, formula.treatment)
     variables, terms = formula_terms(formula, encoding, rows.covariates, rows.incomplete, len(rows))
     prepared = Prepared(rows, arms, estimand, encoding, variables, terms, len(terms), formula=formula.text)
+    if rows.weighable() is not None:
+        rows.refuse_covariate_codes(prepared.counted)
     if moments != 1 or interactions or quantiles is not None:
         further = expand(terms, variables, prepared.population, moments, interactions, quantiles)
         prepared = replace(prepared, terms=terms + further)
@@ -261,21 +274,40 @@ def read_regressors(prepared: Prepared, adjust: Any, outcomes: list[Any]) -> Reg
     if adjust is True:
         return prepared.regressors
     rows = prepared.rows
-    right = (
-        adjust.rpartition("~")[2] if isinstance(adjust, str) else " + ".join(f"`{name}`" for name in adjust)
-    )
-    formula = parse(f"`{prepared.arms.name or '_'}` ~ {right}", rows.data)
+    formula, columns = _read_further(prepared, adjust)
     if both := set(outcomes) & set(formula.covariates):
         raise DataError(f"The outcome {listing(both)} cannot be in adjust too.")
-    columns = {
-        name: subset(values, rows.kept) for name, values in read_columns(rows.data, formula.factors).items()
-    }
     for name in columns.keys() - set(rows.incomplete):
-        require_complete(name, columns[name], "Fill them in, or drop those rows before fitting.")
-    rows.refuse_codes(columns)
+        require_complete(name, columns[name], f"Fill them in. {DROPPING}")
+    remedy = f"replace it before fitting. {DROPPING}"
+    rows.refuse_codes(columns, remedy, prepared.counted, singled_out(formula.factors))
     incomplete = [name for name in rows.incomplete if name in columns]
     variables, terms = formula_terms(formula, Encoding(formula.factors), columns, incomplete, len(rows))
     return replace(prepared.regressors, terms=terms, variables=variables)
+
+
+def read_described(prepared: Prepared, also: Any) -> tuple[Regressors, dict[str, Vector]]:
+    """Terms that are only to be shown, and so may have gaps; and by column, the rows in which those are.
+
+    A column with gaps gets an indicator of them. Its other terms hold a stand-in there, which means nothing.
+    """
+    if also is True:
+        return prepared.regressors, {}
+    rows = prepared.rows
+    formula, columns = _read_further(prepared, also)
+    rows.refuse_codes(columns, "set it to NaN before fitting.", named=singled_out(formula.factors))
+    gaps = {name: gap for name, values in columns.items() if (gap := missing_rows(name, values)) is not None}
+    variables, terms = formula_terms(formula, Encoding(formula.factors), columns, list(gaps), len(rows))
+    return replace(prepared.regressors, terms=terms, variables=variables), gaps
+
+
+def _read_further(prepared: Prepared, terms: Any) -> tuple[Formula, dict[str, Variable]]:
+    """The right side of a formula or a list of columns, and the columns that it uses, in the fit's rows."""
+    rows = prepared.rows
+    right = right_side(terms) if isinstance(terms, str) else " + ".join(f"`{name}`" for name in terms)
+    formula = parse(f"`{prepared.arms.name or '_'}` ~ {right}", rows.data)
+    columns = read_columns(rows.data, formula.factors)
+    return formula, {name: subset(values, rows.kept) for name, values in columns.items()}
 
 
 def formula_terms(

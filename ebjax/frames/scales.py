@@ -12,12 +12,12 @@ from ebjax.frames.prepare import Prepared
 from ebjax.frames.term_values import Coded
 
 
-def moments(values: Vector, shares: Vector, binary: bool) -> tuple[float, float]:
-    """The mean and variance under weights that sum to 1: p (1 - p) if binary, else with Bessel's correction."""
+def moments(values: Vector, shares: Vector, bessel: bool) -> tuple[float, float]:
+    """The mean and variance under weights that sum to 1. Without Bessel's correction, a 0/1 term's is p (1 - p)."""
     mean = np.einsum("i,i", values, shares)
     centred = values - mean
     variance = np.einsum("i,i,i", centred, centred, shares)
-    spare = 1.0 if binary else 1 - np.einsum("i,i", shares, shares)
+    spare = 1 - np.einsum("i,i", shares, shares) if bessel else 1.0
     return mean, variance / spare if spare > 1e-12 and variance > (1e-14 * mean) ** 2 else 0.0
 
 
@@ -45,7 +45,7 @@ def standard_deviations(prepared: Prepared, members: list[Vector] | None = None)
 
     def of_column(values: Vector) -> Vector:
         binary = is_binary(values)
-        return np.array([moments(values[rows], shares, binary)[1] for rows, shares in arms])
+        return np.array([moments(values[rows], shares, bessel=not binary)[1] for rows, shares in arms])
 
     def of_levels(coded: Coded) -> Vector:
         return share_variance(np.array([coded.sums(shares, rows) for rows, shares in arms]))
@@ -55,12 +55,25 @@ def standard_deviations(prepared: Prepared, members: list[Vector] | None = None)
     )
 
 
+def plain_deviations(prepared: Prepared, rows: Vector, shares: Vector) -> Vector:
+    """Each term's in these rows, without Bessel's correction, as in a correlation. A constant's is 0."""
+    variances = prepared.regressors.describe(
+        lambda values: np.array(moments(values[rows], shares, bessel=False)[1]),
+        lambda coded: share_variance(coded.sums(shares, rows)),
+        len(rows),
+    )
+    return np.sqrt(variances)
+
+
 def tolerance_units(prepared: Prepared) -> Vector:
     """How far from its target a tolerance of 1 lets each term's mean be."""
-    deviations = standard_deviations(prepared)
     if prepared.estimand == "dose":  # only the covariances are loosened, and as correlations
+        everyone = np.arange(len(prepared.rows))
+        deviations = plain_deviations(prepared, everyone, prepared.sampling / prepared.sampling.sum())
+        deviations = np.where(deviations > 0, deviations, 1.0)
         own = prepared.covariate_terms
         return np.append(np.zeros(own.stop), np.outer(deviations[: own.start], deviations[own]))
+    deviations = standard_deviations(prepared)
     both_move = (prepared.arms.focal is None or "observed" in prepared.rows.roles) and len(
         prepared.arms.levels
     ) > 1

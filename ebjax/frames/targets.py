@@ -24,7 +24,7 @@ from ebjax.frames.columns import (
 )
 from ebjax.frames.covariates import Encoding
 from ebjax.frames.dates import day_number, holds_days
-from ebjax.frames.formula import Factor
+from ebjax.frames.factor import Factor
 from ebjax.frames.prepare import Prepared
 from ebjax.frames.rows import select_rows
 from ebjax.frames.term import Below, Level, Product, Term, Value, Variables, probabilities, product

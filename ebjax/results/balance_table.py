@@ -7,8 +7,17 @@ import numpy as np
 import pandas as pd
 
 from ebjax.frames.columns import Vector, is_binary
-from ebjax.frames.prepare import Prepared, level_index, read_regressors
-from ebjax.frames.scales import arm_rows, deviations_from, moments, share_variance, standard_deviations
+from ebjax.frames.covariates import indicator_name
+from ebjax.frames.prepare import Prepared, level_index, read_described
+from ebjax.frames.scales import (
+    arm_rows,
+    deviations_from,
+    moments,
+    plain_deviations,
+    share_variance,
+    standard_deviations,
+)
+from ebjax.frames.term import Level, Term
 from ebjax.frames.term_values import Coded
 from ebjax.results.weighting import Weighting
 
@@ -33,24 +42,25 @@ def balance_table(
         if prepared.dose_moments
         else prepared
     )
+    with_gaps: list[tuple[list[Term], Vector]] = []
     if also is not None:
-        joined = shown.regressors.joined(read_regressors(prepared, also, []))
+        further, gaps = read_described(prepared, also)
+        joined = shown.regressors.joined(further)
+        with_gaps = _by_known_rows(joined.terms[len(shown.terms) :], gaps)
         shown = replace(shown, terms=joined.terms, variables=dict(joined.variables))
 
     def table(members: list[Vector]) -> pd.DataFrame:
-        shares = [
-            [mass[rows] / mass[rows].sum() for mass in (prepared.sampling, weights)] for rows in members
-        ]
-        if len(members) > 1:
-            columns = _compare_arms(shown, members, shares, shape)
-        elif targets is None:
-            columns = _against_dose(shown, members[0], shares[0])
-        else:
-            # A part of a group has no targets of its own, so it is compared with those of the groups it lies in.
-            groups = np.zeros(len(weights), int) if prepared.groups is None else prepared.groups.codes
-            pooled = np.bincount(groups[members[0]], shares[0][1], len(targets)) @ targets
-            columns = _against_targets(shown, members[0], shares[0], pooled)
-        return pd.DataFrame(columns, pd.Index(shown.names, name="term"))
+        found = _describe(shown, members, weights, targets, shape)
+        for terms, known in with_gaps:
+            part = replace(shown, terms=terms)
+            seen = [rows[known[rows]] for rows in members]
+            if all(weights[rows].any() for rows in seen):
+                # These terms were not balanced, so they have no targets.
+                no_targets = None if targets is None else targets[:, :0]
+                found.loc[part.names] = _describe(part, seen, weights, no_targets, shape)
+            else:
+                found.loc[part.names] = np.nan
+        return found
 
     if by is None:
         return table(arm_rows(prepared))
@@ -61,6 +71,39 @@ def balance_table(
     empty = table(arms) * np.nan if len(whole) < len(parts) else None
     levels = level_index(groups.levels, name)
     return pd.concat([tables.get(code, empty) for code in range(len(parts))], keys=levels, names=levels.names)
+
+
+def _by_known_rows(terms: list[Term], gaps: dict[str, Vector]) -> list[tuple[list[Term], Vector]]:
+    """The terms that are unknown in some rows, in sets that are known in the same rows, and those rows."""
+    sets: dict[tuple[str, ...], list[Term]] = {}
+    for term in terms:
+        # The indicator of a column's gaps is known in every row, and so are its levels, of which the gaps are one.
+        levels_of = term.variables if isinstance(term, Level) else ()
+        unknown = tuple(
+            name
+            for name in term.covariates
+            if name in gaps and name not in levels_of and term.name != indicator_name(name)
+        )
+        if unknown:
+            sets.setdefault(unknown, []).append(term)
+    return [(alike, ~np.logical_or.reduce([gaps[name] for name in names])) for names, alike in sets.items()]
+
+
+def _describe(
+    shown: Prepared, members: list[Vector], weights: Vector, targets: Vector | None, shape: bool
+) -> pd.DataFrame:
+    """The table of these `members` of each arm."""
+    shares = [[mass[rows] / mass[rows].sum() for mass in (shown.sampling, weights)] for rows in members]
+    if len(members) > 1:
+        columns = _compare_arms(shown, members, shares, shape)
+    elif targets is None:
+        columns = _against_dose(shown, members[0], shares[0])
+    else:
+        # A part of a group has no targets of its own, so it is compared with those of the groups it lies in.
+        groups = np.zeros(len(weights), int) if shown.groups is None else shown.groups.codes
+        pooled = np.bincount(groups[members[0]], shares[0][1], len(targets)) @ targets
+        columns = _against_targets(shown, members[0], shares[0], pooled)
+    return pd.DataFrame(columns, pd.Index(shown.names, name="term"))
 
 
 def _compare_arms(
@@ -76,7 +119,7 @@ def _compare_arms(
         means, variances = np.moveaxis(
             np.array(
                 [
-                    [moments(part, share, binary) for share in both]
+                    [moments(part, share, bessel=not binary) for share in both]
                     for part, both in zip(parts, shares, strict=True)
                 ]
             ),
@@ -179,9 +222,17 @@ def _against_targets(
 
 
 def _against_dose(prepared: Prepared, rows: Vector, shares: list[Vector]) -> dict[str, Vector]:
+    """Pearson's correlation under each set of weights. A constant term has none, and shows 0."""
     dose = np.asarray(prepared.variables[prepared.arms.name])[rows]
-    found = prepared.regressors.sums(shares + [one * (dose - one @ dose) for one in shares], rows)
-    found[2:] /= standard_deviations(prepared, [rows]) * np.sqrt(moments(dose, shares[0], False)[1])
-    return dict(
-        zip(["mean_before", "mean_after", "correlation_before", "correlation_after"], found, strict=True)
-    )
+    means = {}
+    correlations = {}
+    for when, share in zip(_WHEN, shares, strict=True):
+        mean_dose, dose_variance = moments(dose, share, bessel=False)
+        means[f"mean_{when}"], covariances = prepared.regressors.sums(
+            [share, share * (dose - mean_dose)], rows
+        )
+        scale = plain_deviations(prepared, rows, share) * np.sqrt(dose_variance)
+        correlations[f"correlation_{when}"] = np.divide(
+            covariances, scale, np.zeros(len(scale)), where=scale > 0
+        )
+    return means | correlations

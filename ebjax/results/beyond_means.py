@@ -32,9 +32,11 @@ def beyond_means(weighting: Weighting) -> list[pd.DataFrame | str]:
     # Each is 1 at its limit: the larger of what matters, and what chance gives about one time in a thousand.
     outside = table.outside_after / max(_LARGE, 10 * noise**2)
     apart = table.ks_after / max(_LARGE, 1.95 * noise)
-    spread = np.minimum(
-        np.abs(np.log2(table.variance_ratio_after)), table.ks_after / max(_LARGE / 2, 1.63 * noise)
-    )
+    with np.errstate(
+        divide="ignore"
+    ):  # an arm that is constant gives a ratio of 0, which is as far as can be
+        doublings = np.abs(np.log2(table.variance_ratio_after))
+    spread = np.minimum(doublings, table.ks_after / max(_LARGE / 2, 1.63 * noise))
     faults = pd.concat([outside, apart, spread], axis=1).fillna(0.0)
     worst = faults.max(axis=1).sort_values(ascending=False, kind="stable")
     cautions = []

@@ -1,9 +1,8 @@
 """A fit's own table, as the source of a statistic's columns."""
 
-import itertools
-import math
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,15 +10,14 @@ import numpy as np
 from ebjax.errors import DataError
 from ebjax.frames.arms import Arms
 from ebjax.frames.columns import as_numbers, missing_rows, require_complete, subset
+from ebjax.frames.contrasts import model_terms
 from ebjax.frames.covariates import Encoding, read_columns
-from ebjax.frames.formula import Factor, parse_model
-from ebjax.frames.rows import BEFORE_FITTING
-from ebjax.frames.term import Level, Term, product
+from ebjax.frames.formula import parse_model
+from ebjax.frames.real_values import SingledOut, singled_out
+from ebjax.frames.rows import DROPPING
 from ebjax.results.weighting import Weighting
 from ebjax.runtime.machine import Vector
 from ebjax.weights.layout import Membership
-
-_MOST_COEFFICIENTS = 100
 
 
 @dataclass
@@ -43,54 +41,70 @@ class Frame:
         return series.name, prepared.layout.gather(self._complete(series.name, as_numbers(series, "outcome")))
 
     def design(self, formula: str) -> tuple[Vector, dict[str, Vector]]:
-        """As in R, a factor drops its first level in a term whose other factors are a term too."""
-        prepared, rows = self.weighting.prepared, self.weighting.prepared.rows
-        parsed = parse_model(formula, rows.data)
-        read = read_columns(rows.data, [parsed.treatment, *parsed.factors])
-        columns = {name: self._complete(name, subset(values, rows.kept)) for name, values in read.items()}
-        variables, by_factor, _ = Encoding([parsed.treatment, *parsed.factors]).learn(columns, [])
-        if len(by_factor[parsed.treatment]) != 1:
-            raise DataError(f"The outcome {parsed.treatment.label!r} must be numbers, not categories.")
+        """An outcome model's outcome, and its regressors by name."""
+        rows = self.weighting.prepared.rows
+        gather = self.weighting.prepared.layout.gather
+        model = parse_model(formula, rows.data)
+        factors = [model.treatment, *model.factors]
+        named = singled_out(factors)
+        columns = {
+            name: self._complete(name, subset(values, rows.kept), named)
+            for name, values in read_columns(rows.data, factors).items()
+        }
+        variables, by_factor, _ = Encoding(factors).learn(columns, [])
+        outcome, *other_levels = by_factor[model.treatment]
+        if other_levels:
+            raise DataError(f"The outcome {model.treatment.label!r} must be numbers, not categories.")
+        terms = model_terms(model, by_factor, variables, self.compared)
+        return gather(outcome.values(variables)), {
+            term.name: gather(term.values(variables)) for term in terms
+        }
 
-        def coded(factor: Factor, term: tuple[Factor, ...]) -> list[Term]:
-            terms, control = by_factor[factor], f"{self.compared.name}[{self.compared.levels[0]}]"
-            if not isinstance(terms[0], Level) or set(term) - {factor} not in [
-                set(),
-                *map(set, parsed.terms),
-            ]:
-                return terms
-            return sorted(terms, key=lambda level: level.name != control)[1:]
+    @cached_property
+    def _needed(self) -> Vector | None:
+        """The rows whose values count; None if all do."""
+        if not self.weighting.weigher.smooth:  # matching's variance reads the outcomes of unmatched rows too
+            return None
+        weighted = self.weighting.by_row > 0
+        return None if weighted.all() else weighted
 
-        groups = [[coded(factor, term) for factor in term] for term in parsed.terms]
-        if (size := sum(math.prod(map(len, group)) for group in groups)) > _MOST_COEFFICIENTS:
-            raise DataError(
-                f"{formula!r} has {size:,} coefficients, and the limit is {_MOST_COEFFICIENTS}. For fixed effects, "
-                "pass fit.weights to pyfixest."
-            )
-        if not size:
-            raise DataError(f"No term of {formula!r} varies.")
-        terms = [
-            product([(one, 0.0) for one in parts]) for group in groups for parts in itertools.product(*group)
-        ]
-        y, *regressors = (
-            prepared.layout.gather(term.values(variables)) for term in [*by_factor[parsed.treatment], *terms]
-        )
-        return y, {term.name: values for term, values in zip(terms, regressors, strict=True)}
-
-    def _complete(self, name: Hashable, values: Any) -> Any:
-        """A value may be missing where the weight is 0. Another row's stands in, and counts for nothing."""
-        weighting, prepared = self.weighting, self.weighting.prepared
+    def _complete(self, name: Hashable, values: Any, named: SingledOut | None = None) -> Any:
+        """A value may be missing, or a code for that, where the weight is 0."""
+        prepared = self.weighting.prepared
+        remedy = self._remedy(name)
         if (missing := missing_rows(name, values)) is not None:
-            remedy = BEFORE_FITTING
-            if weighting.weigher.has_targets and prepared.targets is None:
-                remedy = (
-                    f"Fit with observed=data[{name!r}].notna(), which keeps those rows in the target population; "
-                    "or drop or fill them before fitting."
-                )
-            # Matching's variance reads the outcomes of unmatched rows too.
-            needed = np.flatnonzero((weighting.by_row > 0) | (not weighting.weigher.smooth))
-            require_complete(name, subset(values, needed), remedy)
-            self.gaps |= prepared.base is None or bool(prepared.base[missing].any())
-            values = subset(values, np.where(missing, needed[0], np.arange(len(missing))))
-        prepared.rows.refuse_codes({name: values})
-        return values
+            require_complete(name, subset(values, self._needed), remedy)
+        coded = prepared.rows.refuse_codes(
+            {name: values}, f"set it to NaN before fitting. {remedy}", self._needed, named
+        )
+        if name in coded:
+            missing = coded[name] if missing is None else missing | coded[name]
+        if missing is None:
+            return values
+        self.gaps |= prepared.base is None or bool(prepared.base[missing].any())
+        # Another row's value stands in, and counts for nothing.
+        assert self._needed is not None
+        return subset(values, np.where(missing, np.argmax(self._needed), np.arange(len(missing))))
+
+    def _remedy(self, name: Hashable) -> str:
+        """For a column that is missing in rows with weight. The weights must stay those of the same population."""
+        prepared = self.weighting.prepared
+        column = f"data[{name!r}]" if name in prepared.rows.data.columns else "outcome"
+        if prepared.targets is None:
+            how = (
+                f"Fit with observed={column}.notna(), which"
+                if self.weighting.weigher.has_targets
+                else "Fill them in, or use balance, whose observed="
+            )
+            return f"{how} keeps those rows in the target population. {DROPPING}"
+        if len(self.compared.levels) > 1 or name not in prepared.rows.data.columns:
+            how = (
+                "fill the gaps with 0, or in text with a level of their own, and take the mean by a column "
+                "that sets those rows apart"
+            )
+        else:
+            how = f"read the level True of mean({column}.fillna(0), by={column}.notna())"
+        return (
+            f"If it applies only to some rows, as pay does to workers, keep these weights, and {how}. "
+            "Drop those rows before fitting only if the others are to stand for the whole population."
+        )

@@ -85,12 +85,29 @@ def test_bad_formulas_are_named(formula, message):
 
 
 @pytest.mark.parametrize(
-    "name", ["Intercept", "C", "I", "np", "a:b", "weight in kg", "âge", "it's", "x.y", "_0"]
+    "name",
+    ["Intercept", "C", "I", "np", "a:b", "weight in kg", "âge", "it's", "x.y", "_0", "class", "True", "x.in"],
 )
 def test_any_column_name_works(name):
     expected = ebjax.balance(small(), "d ~ a + I(a**2) + C(c)").weights
     data = small().rename(columns={"a": name})
     assert_allclose(ebjax.balance(data, f"d ~ `{name}` + I(`{name}`**2) + C(c)").weights, expected)
+
+
+def test_names_in_backticks_may_be_parts_of_each_other_and_of_the_code():
+    data = small().rename(columns={"a": "x y z", "b": "x y", "c": "o", "y": "lambda"})
+    fit = ebjax.balance(data, "d ~ I(np.log(`x y z` + `x y`) * `o`) + {`x y` ** 2} + C(`o`)")
+    assert_allclose(fit.weights, ebjax.balance(small(), "d ~ I(np.log(a + b) * c) + I(b**2) + C(c)").weights)
+    assert fit.balance_table().index[0] == "I(np.log(`x y z` + `x y`) * `o`)"
+    dotted = ebjax.balance(data, "I(`lambda` > 5) ~ . - d - `x y`")
+    assert list(dotted.balance_table().index) == ["x y z", "o"]
+
+
+def test_not_inside_code_does_not_split_a_formula():
+    fit = ebjax.balance(small(), "d ~ a + b")
+    expected = fit.effect("y", adjust="c").estimate
+    for adjust in "I(~c)", "y ~ I(~c)":
+        assert_allclose(fit.effect("y", adjust=adjust).estimate, expected)
 
 
 def test_a_dot_takes_in_the_outcome_unless_it_is_removed():

@@ -209,7 +209,7 @@ def test_other_spellings_of_c(term):
     [
         ("i.c", "C(c)"),
         ("c.a#i.c", "a:C(c)"),
-        ("ns(a, 2)", "cr(a, df=3)"),
+        ("ns(a, 2)", "cr(a, knots=np.quantile(a, [1/2]), constraints=[[1, 0, 0]])"),
         ("as.factor(c)", "C(c)"),
         ("ifelse(a > 40, 1, 0)", "np.where(a > 40, 1, 0)"),
         ("cut(a, c(35, 50))", "C(np.digitize(a, [35, 50], right=True))"),
