@@ -28,6 +28,11 @@ def plain(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
+def legend_above(ax: Axes, columns: int) -> None:
+    """For a plot that has no corner which is sure to be empty."""
+    ax.legend(frameon=False, ncols=columns, loc="lower center", bbox_to_anchor=(0.5, 1))
+
+
 def list_height(items: int) -> float:
     return max(2.5, 1.2 + 0.22 * min(items, MOST_LABELS))
 

@@ -15,12 +15,14 @@ from ebjax.report.axes import (
     ORANGE,
     Axes,
     label_rows,
+    legend_above,
     list_height,
     plain,
     styled,
 )
 
 Weighted = tuple[Any, Any]  # values and their weights
+_MOST_STEPS = 2000
 
 
 def love(before: pd.Series, after: pd.Series, measure: str, ax: Axes | None) -> Axes:
@@ -33,7 +35,7 @@ def love(before: pd.Series, after: pd.Series, measure: str, ax: Axes | None) -> 
     label_rows(ax, before.index[order])
     if len(order) < len(before):
         ax.set_ylabel(f"the {len(order)} least balanced of {len(before)} terms")
-    ax.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+    legend_above(ax, 2)
     return ax
 
 
@@ -46,8 +48,11 @@ def weight_distribution(weights: Mapping[str, Any], ax: Axes | None) -> Axes:
     low = max(pooled[pooled > 0].min(), 1e-4)
     edges = np.geomspace(low / 1.05, pooled.max() * 1.05, 41)
     for (name, values), colour in zip(relative.items(), cycle(COLOURS)):
-        tiny = np.sum(values < low)
-        label = plain(name) + (f" ({tiny:,} more below {low:.2g})" if tiny else "")
+        zeros = np.sum(values == 0)
+        tiny = np.sum(values < low) - zeros
+        unseen = {"at 0": zeros, f"below {low:.2g}": tiny}
+        counts = ", ".join(f"{rows:,} more {where}" for where, rows in unseen.items() if rows)
+        label = plain(name) + (f" ({counts})" if counts else "")
         ax.hist(values[values >= low], edges.tolist(), color=colour, alpha=0.65, label=label)
     ax.set_xscale("log", subs=[2, 5])
     ticks = FuncFormatter(lambda value, _: f"{value:g}")
@@ -58,7 +63,12 @@ def weight_distribution(weights: Mapping[str, Any], ax: Axes | None) -> Axes:
 
 
 def distributions(name: str, groups: Mapping[str, Weighted], levels: Any, ax: Axes | None) -> Axes:
-    """Bars of shares if there are `levels`, else cumulative distributions. Unweighted groups are faint."""
+    """Bars of shares if there are `levels` or just two values, else cumulative distributions.
+
+    Unweighted groups are faint.
+    """
+    if levels is None:
+        groups, levels = _as_two_levels(groups)
     ax = styled(ax, name, "cumulative share" if levels is None else "share")
     colours = cycle(COLOURS)
     colour = next(colours)
@@ -66,20 +76,36 @@ def distributions(name: str, groups: Mapping[str, Weighted], levels: Any, ax: Ax
         before = label.endswith("before")
         style: dict[str, Any] = {"label": plain(label), "color": colour, "alpha": 0.4 if before else 1.0}
         if levels is None:
-            order = np.argsort(values)
-            shown = np.unique(np.linspace(0, len(order) - 1, 2000).astype(int))
-            shares = np.cumsum(weights[order]) / weights.sum()
-            ax.step(
-                values[order][shown], shares[shown], where="post", linestyle="--" if before else "-", **style
-            )
+            ax.step(*_cumulative(values, weights), where="post", linestyle="--" if before else "-", **style)
         else:
-            width, shares = 0.8 / len(groups), np.bincount(values, weights, len(levels)) / weights.sum()
+            width = 0.8 / len(groups)
+            shares = np.bincount(values, weights, len(levels)) / weights.sum()
             ax.bar(np.arange(len(levels)) - 0.4 + (place + 0.5) * width, shares, width, **style)
             ax.set_xticks(range(len(levels)), [plain(level) for level in levels])
             ax.margins(y=0.3)
         colour = colour if before else next(colours)
     ax.legend(frameon=False)
     return ax
+
+
+def _as_two_levels(groups: Mapping[str, Weighted]) -> tuple[Mapping[str, Weighted], list[Any] | None]:
+    """If there are two values. Their cumulative distributions, once balanced, would hide each other."""
+    distinct = np.sort(pd.unique(np.concatenate([values for values, _ in groups.values()])))
+    if len(distinct) != 2:
+        return groups, None
+    coded = {label: (1 * (values == distinct[1]), weights) for label, (values, weights) in groups.items()}
+    return coded, [f"{value:g}" if isinstance(value, float) else value for value in distinct.tolist()]
+
+
+def _cumulative(values: Any, weights: Any) -> tuple[Any, Any]:
+    """The corners of a distribution function, from 0."""
+    if not len(values):
+        return values, weights
+    distinct, codes = np.unique(values, return_inverse=True)
+    shares = np.cumsum(np.bincount(codes, weights)) / weights.sum()
+    # Thinned evenly in share, so that a heavy row's jump stays where it is.
+    shown = np.union1d(np.searchsorted(shares, np.arange(_MOST_STEPS) / _MOST_STEPS), [len(distinct) - 1])
+    return np.append(distinct[0], distinct[shown]), np.append(0.0, shares[shown])
 
 
 def frontier(table: pd.DataFrame, outcome: str, ax: Axes | None) -> Axes:

@@ -13,11 +13,12 @@ def intervals(table: pd.DataFrame, null: float | None, label: str, across: bool,
     """An estimate with no p-value is balanced by construction, and is drawn hollow."""
     places, fixed = np.arange(len(table)), (table.p_value.isna() & table.se.notna()).to_numpy()
     names = [", ".join(map(str, name)) if isinstance(name, tuple) else name for name in table.index]
-    ax = (
-        styled(ax, "", label)
-        if across
-        else styled(ax, label, table.index.name or "", height=list_height(len(table)))
-    )
+    if across:
+        ax = styled(ax, "", label)
+    else:
+        # A table calls any figures outcomes, a model's coefficients too.
+        rows_are = "" if table.index.name in (None, "outcome") else table.index.name
+        ax = styled(ax, label, rows_are, height=list_height(len(table)))
     (ax.vlines if across else ax.hlines)(places, table.ci_low, table.ci_high, BLUE)
     for rows, face, legend in ((~fixed, BLUE, "_"), (fixed, "white", "balanced")):
         points = places[rows], table.estimate[rows]

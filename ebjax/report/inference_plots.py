@@ -6,7 +6,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ebjax.report.axes import BLUE, COLOURS, GREY, ORANGE, Axes, label_rows, list_height, plain, styled
+from ebjax.report.axes import (
+    BLUE,
+    COLOURS,
+    GREY,
+    ORANGE,
+    Axes,
+    label_rows,
+    legend_above,
+    list_height,
+    plain,
+    styled,
+)
+
+_CONTOURS = 8
 
 
 def replicates(
@@ -16,7 +29,7 @@ def replicates(
     ax.hist(estimates[np.isfinite(estimates)], 50, color=BLUE, alpha=0.6)
     ax.axvline(estimate, color="black", label="estimate")
     ax.vlines(interval, 0, 1, ORANGE, "--", label="interval", transform=ax.get_xaxis_transform())
-    ax.legend(frameon=False)
+    legend_above(ax, 2)
     return ax
 
 
@@ -38,14 +51,17 @@ def bounds(table: pd.DataFrame, null: float, label: str, ax: Axes | None) -> Axe
             table.index, table[["ci_low", "ci_high"]], "--", color=BLUE, label=["bootstrap interval", "_"]
         )
     ax.axhline(null, color=ORANGE, label="no effect")
-    ax.legend(frameon=False, loc="upper left")
+    legend_above(ax, 2)
     return ax
 
 
 def contour(axis: Any, adjusted: Any, null: float, benchmarks: pd.DataFrame, ax: Axes | None) -> Axes:
     ax = styled(ax, "confounder's partial R² with treatment", "confounder's partial R² with the outcome")
-    ax.clabel(ax.contour(axis, axis, adjusted, 8, colors=GREY, linewidths=0.7, linestyles="-"), fontsize=8)
-    if adjusted.min() < null < adjusted.max():
+    levels = _contour_levels(adjusted, null)
+    ax.clabel(
+        ax.contour(axis, axis, adjusted, levels, colors=GREY, linewidths=0.7, linestyles="-"), fontsize=8
+    )
+    if np.nanmin(adjusted) < null < np.nanmax(adjusted):
         ax.clabel(
             ax.contour(axis, axis, adjusted, [null], colors=ORANGE, linewidths=2), fmt="no effect", fontsize=9
         )
@@ -57,6 +73,18 @@ def contour(axis: Any, adjusted: Any, null: float, benchmarks: pd.DataFrame, ax:
     if len(strongest):
         ax.legend(loc="upper right", framealpha=1, fontsize=9)
     return ax
+
+
+def _contour_levels(adjusted: Any, null: float) -> Any:
+    """Round figures over the bulk of the plot, but for `null`, which has its own line.
+
+    The bias is unbounded as the R² with treatment nears 1, so levels over its whole range would crowd there.
+    """
+    from matplotlib.ticker import MaxNLocator
+
+    low, high = np.quantile(adjusted[np.isfinite(adjusted)], [0.1, 0.9])
+    levels = np.asarray(MaxNLocator(_CONTOURS).tick_values(low, high))
+    return levels[np.abs(levels - null) > (levels[1] - levels[0]) / 100]
 
 
 def influential_rows(influence: pd.Series, most: int, ax: Axes | None) -> Axes:
