@@ -29,7 +29,7 @@ def labelled(treated, control):
         (("2021-01-01", "2020-01-01"), 18628),
         ((pd.Timestamp("2021-01-01"), pd.Timestamp("2022-01-01")), "2021-01-01"),
         ((pd.Timestamp("2021-01-01", tz="UTC"), pd.Timestamp("2022-01-01", tz="UTC")), "2021-01-01"),
-        ((pd.Timedelta(days=7), pd.Timedelta(days=14)), 7),
+        ((datetime.timedelta(days=7), datetime.timedelta(days=14)), 7),
         (("TRUE", "FALSE"), "TRUE"),
         (("FALSE", "TRUE"), "FALSE"),
         (("TRUE", "FALSE"), None),
