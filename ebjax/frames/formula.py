@@ -108,7 +108,7 @@ def _refuse_bars(formula: str, tokens: list[Any]) -> None:
     after = tokens[bars[0] + 1 :]
     only_names = all(token.kind.value == "name" or token.token == "+" for token in after)
     example = "as in x + C(firm) for x | firm"
-    if after and only_names:
+    if tokens[bars[0]].token == "|" and after and only_names:
         bar = formula.index("|", tokens[bars[0]].source_start)
         written = re.findall(r"`[^`]*`|[^\s+]+", formula[bar + 1 :])
         terms = [right_side(formula[:bar]).strip(), *(f"C({name})" for name in written)]

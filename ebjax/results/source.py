@@ -89,15 +89,17 @@ class Frame:
     def _remedy(self, name: Hashable) -> str:
         """For a column that is missing in rows with weight. The weights must stay those of the same population."""
         prepared = self.weighting.prepared
-        column = f"data[{name!r}]" if name in prepared.rows.data.columns else "outcome"
+        in_data = name in prepared.rows.data.columns
+        column = f"data[{name!r}]"
         if prepared.targets is None:
+            known = f"{column}.notna()" if in_data else "pd.notna(outcome)"
             how = (
-                f"Fit with observed={column}.notna(), which"
+                f"Fit with observed={known}, which"
                 if self.weighting.weigher.has_targets
                 else "Fill them in, or use balance, whose observed="
             )
             return f"{how} keeps those rows in the target population. {DROPPING}"
-        if len(self.compared.levels) > 1 or name not in prepared.rows.data.columns:
+        if len(self.compared.levels) > 1 or not in_data:
             how = (
                 "fill the gaps with 0, or in text with a level of their own, and take the mean by a column "
                 "that sets those rows apart"

@@ -191,7 +191,9 @@ def test_a_bar_is_refused_with_the_formula_for_fixed_effects(fit, births):
 
 
 @pytest.mark.parametrize(
-    "formula", ["bwt ~ smoke + (1 | race)", "bwt ~ age | race | smoke ~ ht", "bwt | low ~ smoke"]
+    "formula",
+    ["bwt ~ smoke + (1 | race)", "bwt ~ age | race | smoke ~ ht", "bwt | low ~ smoke", "bwt ~ smoke || race"],
 )
 def test_other_bars_are_refused_too(fit, formula):
-    assert "no random effects or instruments" in refusal(fit.effect, regression(formula))
+    message = refusal(fit.effect, regression(formula))
+    assert "no random effects or instruments" in message and "by writing this" not in message
