@@ -10,6 +10,7 @@ from ebjax.errors import DataError
 from ebjax.fitting.balance import Limits, Tolerance, solve_constrained
 from ebjax.frames.columns import count
 from ebjax.frames.population import prepare_transport
+from ebjax.frames.real_values import Outliers
 from ebjax.frames.targets import population_sizes, prepare_calibration
 from ebjax.results.calibration import Calibration
 from ebjax.weights.entropy import Calibrate
@@ -26,7 +27,7 @@ def calibrate(
     tolerance: Tolerance = 0.0,
     max_weight: float | None = None,
     missing: str = "raise",
-    outliers: str = "raise",
+    outliers: Outliers = "raise",
     solver: str = "newton",
     by: Any = None,
     formula: str | None = None,

@@ -11,7 +11,7 @@ from ebjax.frames.arms import one_arm
 from ebjax.frames.cells import has_one_row_a_cell
 from ebjax.frames.columns import Categories, Variable, as_frame
 from ebjax.frames.covariates import Encoding, read_columns
-from ebjax.frames.formula import parse
+from ebjax.frames.formula import parse, right_side
 from ebjax.frames.prepare import Prepared, formula_terms
 from ebjax.frames.rows import select_rows
 from ebjax.inference.sampling import TargetRows
@@ -34,15 +34,18 @@ def prepare_transport(
             'A table as the target takes no by= or missing="indicator". Put interactions in the formula, or impute.'
         )
     frame, table = as_frame(data), as_frame(population)
-    parsed = parse(f"_ ~ {formula.rpartition('~')[2]}", frame[frame.columns.intersection(table.columns)])
-    rows = select_rows(frame, read_columns(frame, parsed.factors), None, missing, **options)
+    parsed = parse(f"_ ~ {right_side(formula)}", frame[frame.columns.intersection(table.columns)])
+    rows = select_rows(
+        frame, read_columns(frame, parsed.factors), None, missing, factors=parsed.factors, **options
+    )
     try:
         theirs = select_rows(
             table,
             read_columns(table, parsed.factors),
             None,
             missing,
-            options["outliers"],
+            rows.outliers,
+            parsed.factors,
             sampling_weights=population_weights,
         )
     except DataError as error:

@@ -4,7 +4,6 @@ A weight is the part that stands for the row itself, and its odds of being in an
 move (Zhao, Small and Bhattacharya 2019).
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -17,6 +16,14 @@ from ebjax.weights.layout import ByArm, ByGroup
 from ebjax.weights.weigher import Weights, normalised
 
 _MOST_STEPS = 200
+_SHORTEST_STEP = 1e-3
+
+
+class Cells(NamedTuple):
+    """Sets of slots that act on the figure separately: arms, or with an adjustment, arms within groups."""
+
+    codes: Leaf  # (N,)
+    number: int
 
 
 class Confounding(NamedTuple):
@@ -25,16 +32,16 @@ class Confounding(NamedTuple):
     measure: Measure  # of one figure
     terms: ByArm | ByGroup
     movable: Leaf  # (N,), False in the arm that is the target population
+    cells: Cells | None = None  # if not one for all slots
     strengths: Leaf | None = None
-    starts: Leaf | None = (
-        None  # (strengths, 2, S, N), positions to climb from. A mean has one peak, and needs none
-    )
+    # (strengths, 2, S, N), positions to climb from. A mean has one peak, and needs none.
+    starts: Leaf | None = None
 
 
 class Peak(NamedTuple):
     value: Leaf  # (), the figure times the sign
     position: Leaf  # (N,)
-    scores: Leaf  # (N,), by cell: the value rises with each
+    scores: Leaf  # (cells,): the value rises with each
 
 
 def bounds(model: Confounding, weights: Weights) -> Array:
@@ -42,16 +49,11 @@ def bounds(model: Confounding, weights: Weights) -> Array:
 
     def extreme(case: tuple[Array, Array, Array | None]) -> Array:
         strength, sign, starts = case
-        low, high = weight_range(model, weights, strength)
-
-        def height_from(first: Array) -> Array:
-            return _climb(lambda raw: sign * model.measure(_moved(model, weights, raw))[0], first, low, high)[
-                0
-            ]
-
         if starts is None:
-            return sign * height_from(weights.shares)
-        return sign * jnp.nanmax(lax.map(lambda position: height_from(low + position * (high - low)), starts))
+            return sign * climb(model, weights, strength, sign, None).value
+        return sign * jnp.nanmax(
+            lax.map(lambda one: climb(model, weights, strength, sign, one).value, starts)
+        )
 
     assert model.strengths is not None
     signs = jnp.tile(jnp.array([-1.0, 1.0]), len(model.strengths))
@@ -59,24 +61,72 @@ def bounds(model: Confounding, weights: Weights) -> Array:
     return lax.map(extreme, (jnp.repeat(model.strengths, 2), signs, starts)).reshape(-1, 2)
 
 
-@Program
-def climb(
-    model: Confounding, weights: Weights, strength: Leaf, sign: Leaf, position: Leaf, cells: Leaf
-) -> Peak:
-    """The peak above a position. `cells` (N,) are arms; with an adjustment, they may be arms within groups."""
-    measure = model.measure
-    low, high = weight_range(model, weights, strength)
-    first = low + position * (high - low)
-    value, raw = _climb(lambda raw: sign * measure(_moved(model, weights, raw))[0], first, low, high)
+class _Ascent(NamedTuple):
+    at: Array  # (N,), the best weights so far
+    corner: Array  # (N,), that the gradient points to from there
+    scores: Array  # (cells,)
+    sizes: Array  # (cells,), the share of the way to the corner to try next
+    steps: Array
 
-    moved = _moved(model, weights, raw)
-    directions = sign * jnp.array(measure.contrasts[0], float)
+
+@Program
+def climb(model: Confounding, weights: Weights, strength: Leaf, sign: Leaf, position: Leaf | None) -> Peak:
+    """The peak above a position, or above the weights as fitted.
+
+    Each cell moves toward the corner that the gradient points to, by shorter steps if need be, until that
+    gains nothing.
+    """
+    cells = model.cells
+    low, high = weight_range(model, weights, strength)
+
+    def by_slot(by_cell: Array) -> Array:
+        return by_cell[0] if cells is None else by_cell[cells.codes]
+
+    def by_cell(by_slot: Array) -> Array:
+        return (
+            jnp.sum(by_slot)[None]
+            if cells is None
+            else jax.ops.segment_sum(by_slot, cells.codes, cells.number)
+        )
+
+    def total_score(raw: Array) -> tuple[Array, Array]:
+        scores = sign * _scores(model, _moved(model, weights, raw))
+        return jnp.sum(scores), scores
+
+    def step(state: _Ascent) -> _Ascent:
+        trial = state.at + by_slot(state.sizes) * (state.corner - state.at)
+        slopes, scores = jax.grad(total_score, has_aux=True)(trial)
+        gained = (scores > state.scores + 1e-15 * jnp.abs(scores)) | (state.steps == 0)
+        corner = jnp.where(slopes > 0, high, low)
+        promising = by_cell(slopes * (corner - trial)) > 1e-13 * jnp.abs(scores)
+        return _Ascent(
+            at=jnp.where(by_slot(gained), trial, state.at),
+            corner=jnp.where(by_slot(gained), corner, state.corner),
+            scores=jnp.where(gained, scores, state.scores),
+            sizes=jnp.where(gained, 1.0 * promising, state.sizes / 4),
+            steps=state.steps + 1,
+        )
+
+    def goes_on(state: _Ascent) -> Array:
+        return jnp.any(state.sizes > _SHORTEST_STEP) & (state.steps < _MOST_STEPS)
+
+    first = weights.shares if position is None else low + position * (high - low)
+    ones = jnp.ones(1 if cells is None else cells.number)
+    top = lax.while_loop(goes_on, step, _Ascent(first, first, -jnp.inf * ones, ones, jnp.array(0)))
+    value = top.scores[0] if cells is None else sign * model.measure(_moved(model, weights, top.at))[0]
+    return Peak(value, jnp.where(high > low, (top.at - low) / (high - low), 0.0), top.scores)
+
+
+def _scores(model: Confounding, weights: Weights) -> Array:
+    """(cells,): what each adds to its arm's part, with the sign that the arm has in the contrast."""
+    measure, cells = model.measure, model.cells
+    if cells is None:
+        return measure(weights)[:1]
+    signs = jnp.array(measure.contrasts[0], float)
     if measure.adjustment is None:
-        scores = jnp.zeros(len(raw)).at[: len(directions)].set(directions * measure.parts(moved)[:, 0])
-    else:
-        contributions = directions[measure.arms.codes] * measure.adjustment(moved) * measure.columns[0]
-        scores = jax.ops.segment_sum(contributions, cells, len(raw))
-    return Peak(value, jnp.where(high > low, (raw - low) / (high - low), position), scores)
+        return signs * measure.parts(weights)[:, 0]
+    contributions = signs[measure.arms.codes] * measure.adjustment(weights) * measure.columns[0]
+    return jax.ops.segment_sum(contributions, cells.codes, cells.number)
 
 
 def weight_range(model: Confounding, weights: Weights, strength: Array) -> tuple[Array, Array]:
@@ -97,26 +147,3 @@ def _moved(model: Confounding, weights: Weights, raw: Array) -> Weights:
         )
 
     return weights._replace(shares=model.terms.rowwise(rescaled, (raw, weights.shares)))
-
-
-def _climb(function: Callable[[Array], Array], first: Array, low: Array, high: Array) -> tuple[Array, Array]:
-    """Move toward the corner that the gradient points to, until that gains nothing. Gives the height, and where."""
-
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        at, best, corner, size, steps = state
-        trial = at + size * (corner - at)
-        value, slopes = jax.value_and_grad(function)(trial)
-        gained = (value > best + 1e-15 * jnp.abs(value)) | (steps == 0)
-        ahead = jnp.where(slopes > 0, high, low)
-        size = jnp.where(gained, 1.0 * (slopes @ (ahead - trial) > 1e-13 * jnp.abs(value)), size / 4)
-        return (
-            jnp.where(gained, trial, at),
-            jnp.where(gained, value, best),
-            jnp.where(gained, ahead, corner),
-            size,
-            steps + 1,
-        )
-
-    start: tuple[Array, ...] = first, jnp.array(-jnp.inf, float), first, jnp.ones(()), jnp.array(0)
-    at, best, *_ = lax.while_loop(lambda state: (state[3] > 1e-3) & (state[4] < _MOST_STEPS), step, start)
-    return best, at

@@ -12,7 +12,7 @@ from ebjax.inference.bounds import Confounding, bounds
 from ebjax.inference.sharp_bounds import sharp_bounds
 from ebjax.results.effect import Effect
 from ebjax.results.resampling import Plan
-from ebjax.results.search import Found, Search
+from ebjax.results.search import Found, Search, separate_cells
 from ebjax.results.weighting import Weighting
 from ebjax.runtime.machine import Vector
 from ebjax.runtime.programs import Program
@@ -130,7 +130,8 @@ class MarginalModel:
         question = self.effect._question
         prepared = question.weighting.prepared
         movable = prepared.layout.arms != prepared.arms.focal
-        return Confounding(question.measure, question.weighting.data.terms, movable)
+        cells = None if self.exact else separate_cells(question)
+        return Confounding(question.measure, question.weighting.data.terms, movable, cells)
 
     @cached_property
     def _search(self) -> Search:

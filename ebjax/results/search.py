@@ -12,16 +12,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebjax.inference.bounds import Confounding, Peak, climb
+from ebjax.inference.bounds import Cells, Confounding, Peak, climb
 from ebjax.results.question import Question
 from ebjax.runtime.machine import Vector
 from ebjax.weights.weigher import Weights
 
 # A higher peak that one start in five reaches is then missed less than once in a thousand searches.
 _LEAST_PATIENCE = 32
-_MOST_PATIENCE = 256  # for few rows, which make more peaks and cheaper climbs
-_ROWS_CLIMBED = 2**16  # in vain, before giving up
-_MOST_STARTS = 2048
+# A cell of few rows has many peaks, some of them narrow, so starts times its rows should come to this.
+_CELL_ROWS_CLIMBED = 2**14
+_MOST_ROWS_CLIMBED = 2**22  # in all cells, which limits that patience on a large sample
+_MOST_STARTS = 10_000
 _ROWS_FLIPPED = 2  # in each cell of a start, on average: a small cell's peaks follow no plane
 _NO_GAIN = 1e-6  # of the distance from the estimate to the bound
 STARTS_KEPT = 3
@@ -41,14 +42,13 @@ class Search:
 
     def climb(self, strength: float, sign: float, position: Vector) -> Peak:
         case = np.float64(strength), np.float64(sign), position.astype(float, copy=False)
-        return climb(self.model, self.weights, *case, self._cells)
+        return climb(self.model, self.weights, *case)
 
     def highest(self, strength: float, sign: float) -> Found:
         """Of the figure times `sign`. It goes on until many starts in a row have found nothing higher."""
         fitted = np.full(len(self.weights.shares), 1 / (1 + strength))
         best = first = self.climb(strength, sign, fitted)
         peaks = [first]
-        patience = np.clip(_ROWS_CLIMBED // len(fitted), _LEAST_PATIENCE, _MOST_PATIENCE)
         idle = 0
         for start in islice(self._starts(first.position), _MOST_STARTS if strength > 1 else 0):
             peak = self.climb(strength, sign, start)
@@ -62,24 +62,25 @@ class Search:
             peaks = _highest_distinct([best, peak, *peaks])
             gained = best.value - before > _NO_GAIN * abs(best.value - sign * self.estimate)
             idle = 0 if gained else idle + 1
-            if idle == patience:
+            if idle == self._patience:
                 break
         starts = [peak.position for peak in peaks] + [fitted] * STARTS_KEPT
         return Found(float(best.value), np.array(starts[:STARTS_KEPT], np.float32))
 
     @cached_property
     def _cells(self) -> Vector:
-        """Slots in different cells, numbered from 0, act on the figure separately."""
-        prepared = self.question.weighting.prepared
-        arms = prepared.layout.arms.astype(int)
-        if not self.question.measure.by_arm:
-            return np.zeros_like(arms)
-        if prepared.groups is None or self.question.adjusters is None:
-            return arms
-        return prepared.groups.codes[prepared.layout.rows] * len(prepared.arms.levels) + arms
+        cells = self.model.cells
+        return np.zeros(len(self.model.movable), int) if cells is None else cells.codes
+
+    @cached_property
+    def _patience(self) -> int:
+        """How many starts in a row may find nothing higher."""
+        rows = np.bincount(self._cells, self.model.movable & (self.weights.shares > 0))
+        wanted = _CELL_ROWS_CLIMBED // rows[rows > 0].min()
+        return int(max(_LEAST_PATIENCE, min(wanted, _MOST_ROWS_CLIMBED // len(self._cells))))
 
     def _starts(self, nearest: Vector) -> Iterator[Vector]:
-        """In turn: high on one side of a plane; and the `nearest` peak, reversed on one side of a plane."""
+        """In turn: high on one side of a plane; the `nearest` peak, reversed on one side; and high in a slab."""
         prepared = self.question.weighting.prepared
         terms = self.question.regressors_with_adjusters
         rows = np.arange(len(prepared.rows))
@@ -89,12 +90,13 @@ class Search:
         columns = [(column, _spread(column)) for column in self.question.measure.columns]
         rng = np.random.default_rng(0)
 
-        def side(with_columns: bool) -> Vector:
+        def ranks(with_columns: bool) -> Vector:
             slopes = rng.standard_normal(len(spreads)) / spreads
             heights = prepared.layout.gather(terms.scores(slopes, np.zeros(len(slopes)), rows))
             for column, spread in columns if with_columns else ():
                 heights += rng.standard_normal() / spread * column
-            return heights > np.quantile(heights, rng.uniform(0.02, 0.98))
+            # Roughly even from 0 to 1, which is all that a start needs, and much quicker than a sort.
+            return (1 + np.tanh(0.8 * (heights - heights.mean()) / _spread(heights))) / 2
 
         chances = np.minimum(_ROWS_FLIPPED / np.bincount(self._cells, prepared.layout.real)[self._cells], 0.5)
 
@@ -102,8 +104,20 @@ class Search:
             return np.where(rng.random(len(position)) < chances, 1 - position, position)
 
         while True:
-            yield shaken(1.0 * side(with_columns=True))
-            yield shaken(np.where(side(with_columns=False), nearest, 1 - nearest))
+            yield shaken(1.0 * (ranks(with_columns=True) > rng.random()))
+            yield shaken(np.where(ranks(with_columns=False) > rng.random(), nearest, 1 - nearest))
+            yield shaken(1.0 * (np.abs(ranks(with_columns=True) - rng.random()) < rng.random() ** 2 / 2))
+
+
+def separate_cells(question: Question) -> Cells | None:
+    prepared = question.weighting.prepared
+    if not question.measure.by_arm:
+        return None
+    arms = Cells(prepared.layout.arms.astype(int), len(prepared.arms.levels))
+    if prepared.groups is None or question.adjusters is None:
+        return arms
+    groups = prepared.groups.codes[prepared.layout.rows]
+    return Cells(groups * arms.number + arms.codes, len(prepared.groups.levels) * arms.number)
 
 
 def _spread(values: Vector) -> float:

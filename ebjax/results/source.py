@@ -16,7 +16,7 @@ from ebjax.frames.formula import parse_model
 from ebjax.frames.real_values import SingledOut, singled_out
 from ebjax.frames.rows import DROPPING
 from ebjax.results.weighting import Weighting
-from ebjax.runtime.machine import Vector
+from ebjax.runtime.machine import Vector, check_memory
 from ebjax.weights.layout import Membership
 
 
@@ -56,6 +56,8 @@ class Frame:
         if other_levels:
             raise DataError(f"The outcome {model.treatment.label!r} must be numbers, not categories.")
         terms = model_terms(model, by_factor, variables, self.compared)
+        # These columns, and the three copies of them that fitting and its standard errors hold.
+        check_memory(4 * len(terms) * len(rows), f"{len(rows):,} rows by {len(terms)} coefficients")
         return gather(outcome.values(variables)), {
             term.name: gather(term.values(variables)) for term in terms
         }

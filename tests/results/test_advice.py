@@ -136,3 +136,10 @@ def test_cells_are_told_from_samples(nhefs):
             for covariates in ["sex"], ["wt71"], ["age", "sex"], ["age", "wt71", "education"]:
                 assert not has_one_row_a_cell(sample, covariates, "n")
                 assert not has_one_row_a_cell(sample[[*covariates, "n"]], covariates, "n")
+
+
+def test_a_table_as_the_target_takes_a_formula_as_a_fit_does():
+    data = small().assign(b=lambda rows: rows.b.mask(rows.index % 9 == 0, 999))
+    table = data[data.d]
+    cal = ebjax.calibrate(data[~data.d], table, formula="~ I(b == 999) + I(~c)")
+    assert_allclose(cal.balance_table().mean_after, [(table.b == 999).mean(), (~table.c).mean()])

@@ -26,7 +26,7 @@ def adjusted_means(rows, weights, centre):
     return np.linalg.solve(grams, ((weights * rows.y.to_numpy()) @ design)[..., None])[:, 0, 0]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [16])  # of 30 samples, the one whose highest peak is hardest to find
 def test_adjusted_bounds_in_many_small_groups_are_the_best_of_all_corners(seed):
     rng = np.random.default_rng(seed)
     data = pd.DataFrame({"g": np.repeat(range(8), 15), "d": np.tile(np.arange(15) < 5, 8)})
