@@ -2,20 +2,9 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from ebjax import __version__
-
-
-def number_or_pairs(text: str) -> Any:
-    """Either "2", or "age=3,income=2"."""
-
-    def number(text: str) -> float:
-        return int(text) if text.strip().isdigit() else float(text)
-
-    if "=" not in text:
-        return number(text)
-    return {name.strip(): number(value) for name, value in (pair.rsplit("=", 1) for pair in text.split(","))}
+from ebjax.cli.values import KeepEvery, number_or_pairs
 
 
 def parser() -> argparse.ArgumentParser:
@@ -25,6 +14,7 @@ def parser() -> argparse.ArgumentParser:
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         one = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        one.register("action", None, KeepEvery)  # for every option that names no action of its own
         one.add_argument("--json", action="store_true", help="print one JSON object")
         return one
 
@@ -115,7 +105,7 @@ def _add_weighting_options(command: argparse.ArgumentParser) -> None:
     )
 
     effect = command.add_argument_group("the effect")
-    effect.add_argument("--outcome", nargs="+", action="extend", default=[], metavar="COLUMN")
+    effect.add_argument("--outcome", nargs="+", default=[], metavar="COLUMN")
     effect.add_argument("--survival", nargs=2, metavar=("TIME", "EVENT"), help="gives the hazard ratio")
     effect.add_argument("--at", type=float, nargs="+", help="times for survival, or doses for a curve")
     effect.add_argument("--up-to", type=float, metavar="TIME", help="with --survival, the restricted mean")

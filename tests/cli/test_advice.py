@@ -8,8 +8,7 @@ import pandas as pd
 import pyreadstat
 import pytest
 
-from tests.cases import SMALL
-from tests.cli.test_commands import DATA, expected
+from tests.cli.test_commands import DATA, balance, expected
 
 _REMEDY = re.compile(r"""--trim|--[a-z-]+[ =](?:"[^"]*"|'[^']*'|True|\d[\d.e-]*\d|-?\d|keep|[.,](?= ))""")
 
@@ -39,13 +38,15 @@ def test_flags(ebjax_on, data, more, flags):
     remedies = _REMEDY.findall(re.split("To go on|If it is real", message)[-1])
     assert {re.split("[ =]", remedy)[0] for remedy in remedies} >= flags
     for remedy in remedies:
-        result = ebjax_on("data.csv", *more, *shlex.split(remedy))
+        pasted = shlex.split(remedy)
+        kept = [] if pasted[0] in more else more  # a new value takes the place of the old one
+        result = ebjax_on("data.csv", *kept, *pasted)
         assert isinstance(result, dict), (remedy, result)
 
 
 @pytest.mark.parametrize(("term", "remedy"), [("a^2", "--moments 2"), ("I(a^2)", "--moments 2")])
 def test_powers(ebjax_on, term, remedy):
-    assert remedy in ebjax_on("data.csv", "--formula", f"d ~ {term} + b + c", content=DATA.to_csv())
+    assert remedy in ebjax_on("data.csv", content=DATA.to_csv(), command=balance(f"d ~ {term} + b + c"))
     assert "a^2" in ebjax_on("data.csv", *remedy.split())["balance"]
 
 
@@ -67,8 +68,8 @@ def test_labelled_codes(ebjax_on):
     pyreadstat.write_sav(DATA.assign(c=5 * DATA.c), "data.sav", variable_value_labels={"c": {5: "town"}})
     message = ebjax_on("data.sav")
     assert "--outliers keep" in message and "C(c)" in message
-    for more in ["--outliers", "keep"], ["--formula", SMALL.replace("c", "C(c)")]:
-        assert ebjax_on("data.sav", *more)["estimate"] == expected()
+    assert ebjax_on("data.sav", "--outliers", "keep")["estimate"] == expected()
+    assert ebjax_on("data.sav", command=balance("d ~ a + b + C(c)"))["estimate"] == expected()
 
 
 def test_digits_stored_as_text(ebjax_on):
@@ -76,7 +77,7 @@ def test_digits_stored_as_text(ebjax_on):
     message = ebjax_on("data.dta")
     assert "C(b)" in message and "to numbers in the file" in message and "pd." not in message
     DATA.assign(c=DATA.c.map({0: "10", 1: "20"})).to_stata("data.dta")
-    assert ebjax_on("data.dta", "--formula", SMALL.replace("c", "C(c)"))["estimate"] == expected()
+    assert ebjax_on("data.dta", command=balance("d ~ a + b + C(c)"))["estimate"] == expected()
 
 
 def test_a_code_for_a_missing_value(ebjax_on):

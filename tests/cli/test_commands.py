@@ -24,6 +24,10 @@ def expected():
     return pytest.approx(ebjax.balance(DATA, SMALL).effect("y").estimate, rel=1e-9)
 
 
+def balance(formula):
+    return "balance", "--formula", formula, "--outcome", "y"
+
+
 def test_the_demo_runs_without_warnings():
     done = subprocess.run([sys.executable, "-m", "ebjax", "demo"], capture_output=True, text=True, check=True)
     assert re.search(r"3\.341 +0\.486", done.stdout) and "0.481" in done.stdout and "smd_after" in done.stdout
