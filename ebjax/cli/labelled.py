@@ -11,7 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pyreadstat
 
+from ebjax.cli import sas, spss
 from ebjax.cli.stata import with_variable
+from ebjax.cli.stored_dates import as_dates
 from ebjax.cli.table import Table
 
 READERS: dict[str, Callable[..., tuple[pd.DataFrame, Any]]] = {
@@ -26,54 +28,52 @@ WRITERS: dict[str, Callable[..., None]] = {
     ".xpt": pyreadstat.write_xport,
 }
 _SPSS_METADATA = "variable_value_labels", "missing_ranges", "variable_display_width", "variable_measure"
-# By display format: what a date counts from, and how many of which unit make one step.
-_SAS_DATES = [
-    (r"DATETIME|DATEAMPM|(E|B|IS)8601DT", "1960-01-01", 1000, "ms"),
-    (r"DATE|YYM|YYQ|MMDDYY|DDMMYY|MMYY|MONYY|W\w+DAT[EX]|JULIAN|(E|B|IS)8601DA", "1960-01-01", 1, "D"),
-]
-_DATES = {
-    ".dta": [
-        (r"%-?t[cC]", "1960-01-01", 1, "ms"),
-        (r"%-?t?d", "1960-01-01", 1, "D"),
-        (r"%-?tw", "1960", 1, "W"),
-        *((f"%-?t{unit}", "1960-01", months, "M") for unit, months in zip("mqh", (1, 3, 6), strict=True)),
-    ],
-    ".sav": [(r"[AEJS]?DATE|QYR|MOYR|WKYR|YMDHMS", "1582-10-14", 1000, "ms")],
-}
+
+# pyreadstat names a .dta format by the Stata that brought it. Only Stata/MP opens 119, which is for wide tables.
+_FORMAT_118 = 14
+_FORMAT_119 = 15
+_MOST_COLUMNS_IN_118 = 32_767
 
 
 def read_labelled(path: Path, kind: str, encoding: str | None = None) -> Table:
+    if kind == ".xpt":
+        sas.require_one_member(path)
     stored, about = READERS[kind](str(path), disable_datetime_conversion=True, encoding=encoding)
     formats = {name: shown for name, shown in about.original_variable_types.items() if shown}
-    columns, unportable = {}, []
+    numeric = [name for name in stored if about.readstat_variable_types[name] != "string"]
+    columns = {}
+    unportable = []
     for name, values in stored.items():
-        declared = values.isin(about.missing_user_values.get(name, []))
-        for bounds in about.missing_ranges.get(name, []):
-            declared |= values.between(bounds["lo"], bounds["hi"])
-        unportable += [f"the codes for missing values in {name!r}"] * bool(declared.any())
-        if about.readstat_variable_types[name] == "string":
-            columns[name] = pa.array(values.mask(declared | (values == "")), pa.string(), from_pandas=True)
+        declared = _declared_missing(values, about)
+        if declared.any():
+            unportable.append(f"the codes for missing values in {name!r}")
+        if name in numeric:
+            numbers = values.mask(declared).to_numpy(float)
+            dates = as_dates(numbers, kind, formats.get(name, ""))
+            columns[name] = _whole_if_all_are(numbers) if dates is None else dates
         else:
-            columns[name] = _dated(values.mask(declared).to_numpy(float), kind, formats.get(name, ""))
+            columns[name] = pa.array(values.mask(declared | (values == "")), pa.string(), from_pandas=True)
     described = {name: label for name, label in about.column_names_to_labels.items() if label}
     title = about.file_label or ""
+    weighted_by = spss.weighted_by(path, numeric) if kind == ".sav" else None
+    if weighted_by:
+        unportable.append(f"WEIGHT BY {weighted_by}")
 
     def append(out: Path, name: str, weights: pa.Array) -> None:
         if kind == ".dta":
             out.write_bytes(with_variable(path.read_bytes(), name, weights.to_numpy()))
             return
-        if kind == ".sav":
-            own: dict[str, object] = {key: getattr(about, key) for key in _SPSS_METADATA} | {
-                "note": about.notes or None
-            }
-        else:
-            newer = len(name) > 8 or b"LIBV8" in path.read_bytes()[:80]
-            own = {"table_name": about.table_name, "file_format_version": 8 if newer else 5}
         frame = stored.assign(**{name: weights.to_numpy()})
-        for text, shown in formats.items():  # pyreadstat makes a string as wide as its longest value
-            if kind == ".sav" and (width := re.fullmatch(r"A(\d+)", shown)):
-                frame.loc[0, text] = frame.loc[0, text].encode().ljust(int(width[1])).decode()
+        if kind == ".sav":
+            _pad_text(frame, formats)
+            own = {key: getattr(about, key) for key in _SPSS_METADATA}
+            own["note"] = about.notes or None
+        else:
+            version = 8 if sas.is_version_8(path) else sas.transport_version(frame, described, formats)
+            own = {"table_name": about.table_name, "file_format_version": version}
         WRITERS[kind](frame, str(out), title, described, variable_format=formats, **own)
+        if weighted_by:
+            spss.set_weighted_by(out, numeric.index(weighted_by))
 
     return Table(
         kind,
@@ -82,28 +82,43 @@ def read_labelled(path: Path, kind: str, encoding: str | None = None) -> Table:
         value_labels=about.variable_value_labels,
         variable_labels=described,
         file_label=title,
+        users_formats=sas.users_formats(formats) if kind in (".sas7bdat", ".xpt") else {},
+        weighted_by=weighted_by,
         unportable=unportable,
     )
 
 
-def _dated(numbers: np.ndarray, kind: str, shown: str) -> pa.Array:
-    """Dates, if the display format says that the numbers are."""
-    for pattern, origin, step, unit in _DATES.get(kind, _SAS_DATES):
-        if re.match(pattern, shown):
-            steps = (np.round if unit == "ms" else np.floor)(np.nan_to_num(numbers) * step).astype(np.int64)
-            if unit == "W":  # Stata's years have 52 weeks, and each starts on 1 January
-                dates = (np.datetime64(origin) + steps // 52).astype("M8[D]") + 7 * (steps % 52)
-            else:
-                dates = np.datetime64(origin, unit) + steps  # type: ignore[call-overload]
-            timed = (dates != dates.astype("M8[D]")).any(where=~np.isnan(numbers))
-            return pa.array(dates.astype("M8[ms]" if timed else "M8[D]"), mask=np.isnan(numbers))
+def _declared_missing(values: pd.Series, about: Any) -> pd.Series:
+    declared = values.isin(about.missing_user_values.get(values.name, []))
+    for bounds in about.missing_ranges.get(values.name, []):
+        declared |= values.between(bounds["lo"], bounds["hi"])
+    return declared
+
+
+def _whole_if_all_are(numbers: np.ndarray) -> pa.Array:
     whole = not (np.abs(numbers) > 2**53).any() and not (numbers % 1 > 0).any()
     return pa.array(numbers, from_pandas=True).cast(pa.int64() if whole else pa.float64())
+
+
+def _pad_text(frame: pd.DataFrame, formats: dict[str, str]) -> None:
+    """To its width in SPSS, since pyreadstat makes a column of text as wide as its longest value."""
+    for name, shown in formats.items():
+        if width := re.fullmatch(r"A(\d+)", shown):
+            frame.loc[0, name] = frame.loc[0, name].encode().ljust(int(width[1])).decode()
 
 
 def write_labelled(columns: pa.Table, source: Table, path: Path, kind: str) -> None:
     frame = pd.DataFrame(
         {name: columns[name].to_pandas(timestamp_as_object=True) for name in columns.column_names}
     )
-    labels = {"variable_value_labels": dict(source.value_labels)} if source.value_labels else {}
-    WRITERS[kind](frame, str(path), source.file_label, dict(source.variable_labels), **labels)
+    own: dict[str, Any] = {}
+    if source.value_labels:
+        own["variable_value_labels"] = dict(source.value_labels)
+    if kind == ".dta":
+        own["version"] = _FORMAT_118 if columns.num_columns <= _MOST_COLUMNS_IN_118 else _FORMAT_119
+    if kind == ".xpt":
+        own["variable_format"] = dict(source.users_formats)  # all that ties a column to its labels
+        own["file_format_version"] = sas.transport_version(
+            frame, source.variable_labels, source.users_formats
+        )
+    WRITERS[kind](frame, str(path), source.file_label, dict(source.variable_labels), **own)

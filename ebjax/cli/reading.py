@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import pyarrow as pa
-from pyarrow import parquet
-
 from ebjax.cli.labelled import READERS, read_labelled
+from ebjax.cli.parquet_files import read_parquet
 from ebjax.cli.table import Table
 from ebjax.cli.text_tables import read_text
 from ebjax.cli.workbooks import read_workbook
@@ -34,18 +32,8 @@ def read_table(
             return read_text(path, kind, wanted, encoding or "utf-8")
         if kind == ".xlsx":
             return read_workbook(path, wanted, sheet)
-        return read_labelled(path, kind, encoding) if kind in READERS else _read_parquet(path)
+        return read_labelled(path, kind, encoding) if kind in READERS else read_parquet(path)
     except (Error, MemoryError):
         raise
     except Exception as error:  # each library has its own exceptions for a damaged file
         raise DataError(f"{path} is not a readable {kind} file: {error}") from None
-
-
-def _read_parquet(path: Path) -> Table:
-    columns = parquet.read_table(path)
-
-    def append(out: Path, name: str, weights: pa.Array) -> None:
-        parquet.write_table(columns.append_column(name, weights), out)
-
-    ordered = [f"the order of {one.name!r}" for one in columns.schema if getattr(one.type, "ordered", False)]
-    return Table(".parquet", columns, append, unportable=ordered)

@@ -10,6 +10,7 @@ from ebjax.errors import DataError, listing
 from ebjax.frames.columns import spelling
 
 HEADER_WITHIN = 50  # rows
+Labels = Mapping[float | str, str]  # a column's value labels, by code
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,12 @@ class Table:
     separator: str | None = None
     decimal: str = "."
     numbers: Mapping[int, pa.Array] = field(default_factory=dict)  # the text that was used as numbers
-    value_labels: Mapping[str, Mapping[float | str, str]] = field(default_factory=dict)
+    notices: Sequence[str] = ()  # how text that could mean two things was read
+    value_labels: Mapping[str, Labels] = field(default_factory=dict)
     variable_labels: Mapping[str, str] = field(default_factory=dict)
     file_label: str = ""
+    users_formats: Mapping[str, str] = field(default_factory=dict)  # SAS's: labels that are in another file
+    weighted_by: str | None = None  # SPSS's WEIGHT BY
     faults: Mapping[str, str] = field(default_factory=dict)  # why a column cannot be used
     unportable: Sequence[str] = ()  # what no other format would keep
 
