@@ -4,6 +4,7 @@ import io
 import json
 import os
 import re
+import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -17,7 +18,9 @@ _WITHOUT_PYTHON = {
     r"with pd\.to_numeric": "to numbers in the file",
     r"with pd\.to_datetime and its format=": "to dates in the file",
     "set it to NaN": "empty it in the file",
+    r"Fit with observed=data\[.*?\]\.notna\(\)": "Pass --observed",
 }
+_OUTLIERS_BY_COLUMN = re.compile(r"""outliers=(\{.*?['"](?:keep|raise)['"]\})""")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -38,11 +41,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _as_pairs(option: re.Match[str]) -> str:
+    """Python's `outliers={"pdays": "keep"}` as `--outliers pdays=keep`."""
+    found = re.findall(r"""(['"])(.*?)\1: ['"](keep|raise)['"]""", option[1])
+    pairs = ",".join(f"{name}={choice}" for _, name, choice in found)
+    return f"--outliers {shlex.quote(pairs)}"
+
+
 def _with_flags(message: str, args: Namespace) -> str:
     """Python's `max_weight=3` as this command's `--max-weight 3`."""
 
     for python, plain in _WITHOUT_PYTHON.items():
         message = re.sub(python, plain, message)
+    message = _OUTLIERS_BY_COLUMN.sub(_as_pairs, message)
 
     def as_flag(option: re.Match[str]) -> str:
         name, value = option.groups("")
@@ -51,6 +62,9 @@ def _with_flags(message: str, args: Namespace) -> str:
             return flag
         return f"{flag}={value}" if value.lstrip("'\"").startswith("-") else f"{flag} {value}"
 
+    # In --outliers level=keep, level is a column, though an option has its name.
     return re.sub(
-        rf"""(?<![\w'"(-])({"|".join(vars(args))})=(?!=)(True|[^\s.,:)]{{1,2}})?""", as_flag, message
+        rf"""(?<![\w'"(-])(?!\w+=(?:keep|code|missing)\b)({"|".join(vars(args))})=(?!=)(True|[^\s.,:)]{{1,2}})?""",
+        as_flag,
+        message,
     )

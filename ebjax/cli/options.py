@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from ebjax import __version__
-from ebjax.cli.values import KeepEvery, number_or_pairs
+from ebjax.cli.values import KeepEvery, choice_or_pairs, number_or_pairs
 
 
 def parser() -> argparse.ArgumentParser:
@@ -49,6 +49,9 @@ def parser() -> argparse.ArgumentParser:
     calibrate.add_argument(
         "--total", type=number_or_pairs, help='what the weights sum to: "9000", or with --by "a=5,b=7"'
     )
+    calibrate.add_argument(
+        "--respondents-only", action="store_true", help="weight only the rows that have the outcome"
+    )
     calibrate.add_argument("--treatment", metavar="COLUMN", help="the sample's own arms")
     calibrate.add_argument(
         "--versus", type=float, nargs=2, metavar=("ESTIMATE", "SE"), help="a published comparator"
@@ -84,10 +87,21 @@ def _add_weighting_options(command: argparse.ArgumentParser) -> None:
     reading.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="if the file does not show it")
     reading.add_argument("--sheet", help="of a workbook")
     reading.add_argument("--missing", choices=["raise", "drop", "indicator"], default="raise")
-    reading.add_argument("--outliers", choices=["raise", "keep"], default="raise", help="values such as 9999")
+    reading.add_argument(
+        "--na", type=choice_or_pairs("code", "missing"), help='NA among text: "missing" or "region=code"'
+    )
+    reading.add_argument(
+        "--outliers",
+        type=choice_or_pairs("raise", "keep"),
+        default="raise",
+        help='for values such as 9999: "raise", "keep" or "pdays=keep"',
+    )
+    reading.add_argument("--weight-off", action="store_true", help="ignore a .sav file's WEIGHT BY")
 
     weights = command.add_argument_group("the weights")
-    weights.add_argument("--treated", metavar="LABEL", help="needed unless the treatment is 0/1")
+    weights.add_argument(
+        "--treated", metavar="LABEL", help="a value or its label; needed unless it is 1 of 0/1"
+    )
     weights.add_argument("--sampling-weights", metavar="COLUMN")
     weights.add_argument("--base-weights", metavar="COLUMN")
     weights.add_argument("--tolerance", type=number_or_pairs, default=0.0, help='in SDs: "0.05" or "age=0.1"')

@@ -2,12 +2,14 @@
 
 import math
 from contextlib import suppress
+from datetime import date
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from ebjax import Bootstrap, DataError, Effect, Sensitivity
+from ebjax.cli.answered import ANSWERED, NO_ANSWER
 
 
 def plain(value: Any) -> Any:
@@ -22,6 +24,8 @@ def plain(value: Any) -> Any:
         return list(map(plain, value))
     if isinstance(value, float | np.floating):
         return float(value) if math.isfinite(value) else None
+    if isinstance(value, date):  # a level
+        return str(value)
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -40,6 +44,24 @@ def of_bootstrap(bootstrap: Bootstrap) -> dict[str, Any]:
 def of_sensitivity(analysis: Sensitivity) -> dict[str, Any]:
     names = "breakdown", "grid", "robustness_value", "benchmarks", "e_value", "without", "removal", "targets"
     return _whichever_apply(analysis, *names)
+
+
+def among_answered(record: dict[str, Any], by_level: bool) -> dict[str, Any]:
+    """Without the rows that have no outcome. Unless it is `by_level`, a mean is then one number, as usual."""
+    found = record | {"means": record["means"].drop(NO_ANSWER)}
+    if by_level:
+        return found
+
+    def unwrapped(part: dict[str, Any]) -> dict[str, Any]:
+        figures = {name: part[name][ANSWERED] for name in ("estimate", "se", "p_value") if name in part}
+        intervals = part["ci"]
+        if ANSWERED in intervals:
+            return part | figures | {"ci": intervals[ANSWERED]}
+        return part | figures | {"ci": {outcome: limits for (_, outcome), limits in intervals.items()}}
+
+    if "bootstrap" in found:
+        found["bootstrap"] = unwrapped(found["bootstrap"])
+    return unwrapped(found)
 
 
 def _estimate(result: Effect | Bootstrap) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
@@ -14,6 +15,8 @@ from ebjax.cli.table import HEADER_WITHIN, Table, header_matches, no_header
 from ebjax.errors import DataError
 
 _FORMULA = r"^([=@\t\r]|[-+].*[^\d.,eE+-]|[-+].*\d[-+])"  # what a spreadsheet would run
+_LINE_BREAK = re.compile(r"\r\n?|\n")
+_NUMBER = re.compile(r"\s*[-+]?\d[\d.,]*\s*")
 _BATCH = 4096  # rows held as Python strings at a time
 
 
@@ -46,6 +49,12 @@ def read_text(path: Path, kind: str, wanted: Sequence[str], encoding: str) -> Ta
                     names = [""] * (separator != "," or lines[done].startswith('"')) + names
                 if len(row) != len(names):
                     raise csv.Error(f"Expected {len(names)} columns, got {len(row)}")
+                if first + reader.line_num > done + 1 and _swallowed_rows(row, separator):
+                    raise DataError(
+                        f"Line {done + 1} of {path}, {lines[done].strip()[:200]!r}, has a quote mark that would "
+                        f"join it to every row up to line {first + reader.line_num}. Replace both marks with what "
+                        "they stand for. If it really is one cell, remove its line breaks."
+                    )
                 batch.append(row)
                 ends.append(first + reader.line_num)
             if len(batch) == _BATCH:
@@ -69,6 +78,27 @@ def read_text(path: Path, kind: str, wanted: Sequence[str], encoding: str) -> Ta
                 )
 
     return Table(kind, pa.Table.from_batches([*batches, _by_column(batch, names)]), append, separator)
+
+
+def _swallowed_rows(row: list[str], separator: str) -> bool:
+    """Whether a cell of several lines is really the rows between two stray quotes, such as ditto marks.
+
+    Its first line would then be the rest of one row, and its last line the start of another.
+    """
+    for place, cell in enumerate(row):
+        lines = [line.split(separator) for line in _LINE_BREAK.split(cell)]
+        if len(lines) == 1 or len(lines[0]) < len(row) - place or len(lines[-1]) < place + 1:
+            continue
+        quotes_stand_alone = not lines[0][0].strip() and not lines[-1][-1].strip()
+        if quotes_stand_alone and len(row) > 1:
+            return True
+        # Prose has commas too, but rarely just a row's worth, with a bare number between them.
+        exact = len(lines[0]) + len(lines[-1]) == len(row) + 1
+        has_numbers = any(_NUMBER.fullmatch(part) for part in (*lines[0][1:], *lines[-1][:-1]))
+        whole_rows_between = len(lines) > 2 and all(len(line) == len(row) > 2 for line in lines[1:-1])
+        if exact and (has_numbers or whole_rows_between):
+            return True
+    return False
 
 
 def _find_header(path: Path, lines: Sequence[str], wanted: Sequence[str]) -> tuple[str, int]:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+ByColumn = str | dict[str, str] | None  # what `choice_or_pairs` reads
+
 # A name may hold commas and equals signs, as the terms bs(age, 3) and I(k == 1) do. A value holds neither.
 _PAIR = re.compile(r"(.+?)=([^=,]*)(?:,|$)")
 _GIVEN = "options given"  # no option can have this name
@@ -44,8 +46,8 @@ def choice_or_pairs(*choices: str) -> Callable[[str], Any]:
     return lambda text: _value_or_pairs(text, choice)
 
 
-def for_column(option: str | dict[str, str] | None, name: str) -> str | None:
-    """What an option that `choice_or_pairs` read says of one column."""
+def for_column(option: ByColumn, name: str) -> str | None:
+    """What the option says of this column, if anything."""
     if isinstance(option, dict):
         return option.get(name)
     return option

@@ -3,65 +3,73 @@
 import math
 import re
 import warnings
-from collections.abc import Mapping, Sequence
-from copy import copy
-from datetime import datetime
+from collections.abc import Sequence
+from datetime import datetime, time, timedelta
 from io import BytesIO
 from itertools import islice
 from pathlib import Path
 from typing import Any
-from zipfile import ZipFile
 
 import openpyxl
 import pyarrow as pa
 from openpyxl.cell.read_only import ReadOnlyCell
-from openpyxl.utils import get_column_letter
+from openpyxl.utils.datetime import to_excel
 
+from ebjax.cli.durations import clock_text
+from ebjax.cli.sheet_layout import Layout
 from ebjax.cli.table import HEADER_WITHIN, Table, header_matches, no_header
 from ebjax.errors import DataError, check_choice, listing
 
-_ROW = re.compile(r"<(\w+:|)row\b([^>]*?)(?:/>|>(.*?)</\1row>)", re.DOTALL)
+_LITERAL = re.compile(r'"[^"]*"|\\.|\[[^]]*]')  # in a number format
+_LONGEST_DURATION = 366  # days; a larger number that shows only its time of day is a date
 
 
 def read_workbook(path: Path, wanted: Sequence[str], sheet: str | None) -> Table:
     content = BytesIO(path.read_bytes())
+    rows: dict[int, list[object]] = {}
+    uncomputed: dict[int, str] = {}
+    occupied = set()  # the columns that hold something: an empty cell may be stored for its style
     with warnings.catch_warnings(action="ignore"):  # about features that openpyxl would not save
-        book, formulas = (openpyxl.load_workbook(content, True, data_only=stored) for stored in (True, False))
+        book = openpyxl.load_workbook(content, read_only=True, data_only=True)
+        formulas = openpyxl.load_workbook(content, read_only=True, data_only=False)
         for one in (*book.worksheets, *formulas.worksheets):
             one.reset_dimensions()  # some programs declare too few
         sheet, first = _find_header(path, book, wanted, sheet)
-        rows, uncomputed = {}, dict[int, str]()
         for number, (cells, written) in enumerate(zip(book[sheet], formulas[sheet], strict=True), 1):
-            rows[number] = list(map(_value, cells))
+            if number < first:
+                continue
+            rows[number] = [_value(cell, book.epoch) for cell in cells]
             for place, (cell, formula) in enumerate(zip(cells, written, strict=True)):
+                if formula.value not in (None, ""):
+                    occupied.add(place + 1)
                 if (
                     formula.data_type == "f"
                     and cell.value is None
                     and cell.data_type == "n"
                     and number > first
                 ):
-                    uncomputed.setdefault(
-                        place, f"{formula.value} in {formula.coordinate}, with no stored value"
-                    )
-    filled = [n for n, row in rows.items() if n > first and any(str(x).strip() for x in row if x is not None)]
-    width = max(map(len, rows.values()))
-    padded = (rows[number] + [None] * (width - len(rows[number])) for number in (first, *filled))
+                    fault = f"the formula {formula.value} in {formula.coordinate}, with no stored value"
+                    uncomputed.setdefault(place, fault)
+    width = max(occupied)
+    part = book[sheet]._worksheet_path  # openpyxl does not publish where a sheet is stored
+    used = [column for column, name in enumerate(rows[first], 1) if header_matches([name], wanted)]
+    layout = Layout(content, part, book.sheetnames.index(sheet), first, used, occupied)
+    left_out = {first, *layout.totals_rows()}
+    filled = [number for number, row in rows.items() if number not in left_out and not _is_blank(row)]
+    padded = ((rows[number] + [None] * width)[:width] for number in (first, *filled))
     by_column = list(zip(*padded, strict=True))
     names = ["" if cells[0] is None else str(cells[0]).strip() for cells in by_column]
-    part = book[sheet]._worksheet_path  # openpyxl does not publish where a sheet is stored
 
     def append(out: Path, name: str, weights: pa.Array) -> None:
-        added = {first: name, **dict(zip(filled, weights.to_pylist(), strict=True))}
-        with ZipFile(content) as source, ZipFile(out, "w") as target:
-            for item in source.infolist():
-                stored = source.read(item)
-                if item.filename == part:
-                    stored = _with_cells(stored.decode(), get_column_letter(width + 1), added).encode()
-                target.writestr(copy(item), stored)
+        layout.write_with_column(out, name, dict(zip(filled, weights.to_pylist(), strict=True)))
 
-    faults = {names[place]: f"the formula {formula}" for place, formula in uncomputed.items()}
+    faults = {names[place]: fault for place, fault in uncomputed.items()}
     columns = pa.table([_column(cells[1:]) for cells in by_column], names)
     return Table(".xlsx", columns, append, ",", faults=faults, unportable=list(faults.values()))
+
+
+def _is_blank(row: Sequence[object]) -> bool:
+    return not any(str(value).strip() for value in row if value is not None)
 
 
 def _find_header(
@@ -82,9 +90,15 @@ def _find_header(
     return found[0], scores[found[0]].index(most) + 1
 
 
-def _value(cell: ReadOnlyCell) -> object:
-    """A number that is shown with leading zeros is a code."""
-    if cell.value is not None and re.fullmatch(r"00[-0\\ ]*", cell.number_format):
+def _value(cell: ReadOnlyCell, epoch: datetime) -> object:
+    """A number that is shown with leading zeros is a code, and one that is shown as a time is a duration."""
+    if isinstance(cell.value, time | timedelta | datetime):
+        days = to_excel(cell.value, epoch)
+        shows_a_date = re.search("(?i)[dy]", _LITERAL.sub("", cell.number_format))
+        # Under the format h:mm, openpyxl gives 25 hours as a moment in January 1900.
+        if not isinstance(cell.value, datetime) or (not shows_a_date and 0 <= days < _LONGEST_DURATION):
+            return clock_text(days)
+    elif cell.value is not None and re.fullmatch(r"00[-0\\ ]*", cell.number_format):
         digits = str(cell.value).removesuffix(".0")
         return digits.zfill(cell.number_format.count("0")) if digits.isdigit() else cell.value
     return cell.value
@@ -98,25 +112,6 @@ def _column(values: Sequence[Any]) -> pa.Array:
     if kinds <= {int, float}:
         return pa.array([x if x is None else float(x) for x in values], pa.float64())
     return pa.array([x if x is None else str(x) for x in values], pa.string())
-
-
-def _with_cells(xml: str, column: str, values: Mapping[int, str | float]) -> str:
-    """A sheet with a cell added to these rows. Saving it with openpyxl would drop charts and formulas' values."""
-    number = 0
-
-    def extended(row: re.Match[str]) -> str:
-        nonlocal number
-        prefix, attributes, cells = row.groups()
-        number = int(given[1]) if (given := re.search(r"\sr=.(\d+)", attributes)) else number + 1
-        if (value := values.get(number)) is None:
-            return row[0]
-        rest = (
-            f' t="inlineStr"><@is><@t>{value}</@t></@is>' if isinstance(value, str) else f"><@v>{value}</@v>"
-        )
-        cell = f'<@c r="{column}{number}"{rest}</@c>'.replace("@", prefix)
-        return f"<{prefix}row{re.sub(r' spans=.[0-9: ]*.', '', attributes)}>{cells}{cell}</{prefix}row>"
-
-    return _ROW.sub(extended, re.sub(r'(dimension ref="[A-Z]+\d+:)[A-Z]+', rf"\g<1>{column}", xml, count=1))
 
 
 def write_workbook(columns: pa.Table, path: Path) -> None:

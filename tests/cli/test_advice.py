@@ -91,3 +91,8 @@ def test_the_format_offered_holds_the_table(ebjax_on):
     DATA.assign(**{"my notes": "x"}).to_parquet("data.parquet")
     offered = re.search(r"Write a (\S+) file", ebjax_on("data.parquet", "--weights", "out.dta"))[1]
     assert ebjax_on("data.parquet", "--weights", f"out{offered}")["estimate"] == expected()
+
+
+def test_a_missing_outcome(ebjax_on):
+    assert "Pass --observed, " in ebjax_on("data.csv", content=first("y", np.nan).to_csv())
+    assert ebjax_on("data.csv", "--observed")["rows"] == 240

@@ -11,8 +11,9 @@ import pytest
 from pyarrow import parquet
 
 from ebjax import DataError
-from ebjax.cli.meanings import Uses, for_analysis
+from ebjax.cli.meanings import for_analysis
 from ebjax.cli.reading import read_table
+from ebjax.cli.uses import Uses
 
 COVARIATE, NUMBER, CODE = Uses(covariates=["x"]), Uses(numbers=["x"]), Uses(codes=["x"])
 
@@ -35,7 +36,7 @@ def read(tmp_path):
             parquet.write_table(pa.table({"x": values}), path)
         else:
             getattr(pyreadstat, f"write_{kind.replace('xpt', 'xport')}")(frame, str(path), **about)
-        return for_analysis(read_table(path, ["x"]), uses, keep_outliers=keep)[0].x
+        return for_analysis(read_table(path, ["x"]), uses, outliers="keep" if keep else "raise")[0].x
 
     return run
 
@@ -117,7 +118,7 @@ def test_local_dates_are_not_taken_for_levels_unasked(read, day):
 def test_an_order_stays_an_order(read):
     labels = {"x": {1: "young", 2: "middle", 3: "old"}}
     band = pd.Categorical.from_codes([2, 0, 1], list(labels["x"].values()), ordered=True)
-    by_label = Uses(computed=["x"], quoted=["middle"])
+    by_label = Uses(computed=["x"], quoted=[("x", "middle")])
     for values in (
         read("parquet", pa.array(band), by_label),
         read("sav", [3, 1, 2], by_label, variable_value_labels=labels),
@@ -192,3 +193,26 @@ def test_a_total_row_is_quoted(read, kind, values):
 
 def test_a_level_may_be_called_total(read):
     assert read("csv", ["Total", "Partial", "Total"], COVARIATE).nunique() == 2
+
+
+@pytest.mark.parametrize("label", ["No income", "None", "Never smoked", "Did not work", "Less than a year"])
+def test_a_zero_that_means_none_is_an_amount(read, label):
+    values = [0, 12_000, 45_000]
+    assert read("dta", values, COVARIATE, variable_value_labels={"x": {0: label}}).tolist() == values
+
+
+@pytest.mark.parametrize("label", ["No answer", "No data", "Non-response", "Not in universe", "IAP"])
+def test_a_zero_that_means_no_answer_is_refused(read, label):
+    with pytest.raises(DataError, match=label):
+        read("dta", [0, 12_000, 45_000], COVARIATE, variable_value_labels={"x": {0: label}})
+
+
+def test_outliers_may_be_kept_in_one_labelled_column(tmp_path):
+    frame = pd.DataFrame({"x": [1, 2, 50], "z": [1, 2, 98]})
+    pyreadstat.write_dta(
+        frame, str(tmp_path / "d.dta"), variable_value_labels={"x": {50: "top"}, "z": {98: "?"}}
+    )
+    table = read_table(tmp_path / "d.dta", ["x"])
+    assert for_analysis(table, NUMBER, outliers={"x": "keep"})[0].x.max() == 50
+    with pytest.raises(DataError, match="--outliers z=keep"):
+        for_analysis(table, Uses(numbers=["x", "z"]), outliers={"x": "keep"})

@@ -14,8 +14,9 @@ import pytest
 from pyarrow import parquet
 
 from ebjax import DataError
-from ebjax.cli.meanings import Uses, for_analysis
+from ebjax.cli.meanings import for_analysis
 from ebjax.cli.reading import read_table
+from ebjax.cli.uses import Uses
 from ebjax.cli.writing import write_weights
 
 
