@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ebjax.cli.numbers import all_match, matching
+from ebjax.cli.numbers import all_match, most_match
 from ebjax.errors import DataError
 from ebjax.frames.columns import quoted
 
@@ -26,7 +26,7 @@ def clock_text(days: float) -> str:
 def as_durations(name: str, text: pa.Array) -> pa.Array | None:
     """None unless most cells look like times. 1:30 is refused, since it may be hours or minutes."""
     cells = text.drop_null()
-    if 2 * len(matching(cells, _CLOCK_LIKE)) <= len(cells):
+    if not most_match(cells, _CLOCK_LIKE):
         return None
     if not all_match(cells, _CLOCK):
         odd = next(cell for cell in cells.to_pylist() if not re.fullmatch(_CLOCK, cell))

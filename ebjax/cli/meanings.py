@@ -89,12 +89,22 @@ def for_analysis(
         frame[name] = values.to_pandas(
             date_as_object=False, types_mapper=_NULLABLE.get if values.null_count else None
         )
+        if name not in texts:
+            frame[name] = _without_blanks(frame[name])
         if labels := table.value_labels.get(stored_name):
             keep = for_column(outliers, name) == "keep"
             frame[name] = of_labels(frame[name].rename(name), labels, uses, keep)
     data = pd.DataFrame(frame, copy=False).set_axis(pd.RangeIndex(1, len(table.columns) + 1))
     refuse_totals(table.columns, data, used)
     return data, replace(table, decimal=decimal, numbers=numbers, notices=notices)
+
+
+def _without_blanks(values: pd.Series) -> pd.Series:
+    """Blank text, which Parquet tells from a null, is missing to the library too."""
+    if pd.api.types.infer_dtype(values) not in ("string", "categorical"):
+        return values
+    blanks = [level for level in values.unique() if isinstance(level, str) and not level.strip()]
+    return values.mask(values.isin(blanks))
 
 
 def _refuse_unusable(table: Table, place: int, name: str, uses: Uses) -> None:

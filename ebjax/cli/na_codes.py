@@ -5,7 +5,7 @@ import shlex
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ebjax.cli.numbers import all_match, as_numbers, trimmed
+from ebjax.cli.numbers import all_match, as_numbers, most_match, trimmed
 from ebjax.cli.uses import Uses
 from ebjax.errors import DataError
 
@@ -30,7 +30,7 @@ def na_meaning(name: str, cells: pa.Array, table: pa.Table, uses: Uses, decimal:
 
     With `dropping`, a wrong guess would lose a whole category or keep rows that should go, so none is made.
     """
-    if not all_match(trimmed(cells), _CODE_IN_CAPITALS):
+    if not most_match(trimmed(cells), _CODE_IN_CAPITALS):
         return "missing"
     if dropping:
         raise DataError(

@@ -25,6 +25,10 @@ def all_match(text: pa.Array, pattern: str) -> bool:
     return all(len(matching(part, pattern)) == len(part) - part.null_count for part in (text[:100], text))
 
 
+def most_match(text: pa.Array, pattern: str) -> bool:
+    return 2 * len(matching(text, pattern)) > len(text) - text.null_count
+
+
 def merges(text: pa.Array, numbers: pa.Array) -> bool:
     """Whether cells that differ, such as 1.1 and 1.10, are one number."""
     return pc.count_distinct(text.filter(numbers.is_valid())) != pc.count_distinct(numbers)

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ebjax.cli.durations import as_durations
-from ebjax.cli.numbers import all_match, as_numbers, matching, merges
+from ebjax.cli.numbers import all_match, as_numbers, matching, merges, most_match
 from ebjax.cli.uses import Uses
 from ebjax.errors import DataError
 from ebjax.frames.columns import quoted
@@ -15,6 +15,7 @@ _SPREADSHEET_ERROR = r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!)"
 _LOCAL_DATE = (
     r"(\d\d?[-/. ](\d\d?|\pL{3,9})[-/. ]\d\d(\d\d)?|\d{4}[/.]\d\d?[/.]\d\d?|\pL{3,9} \d\d?, \d{4})( .*)?"
 )
+_DIGITS = r"\d[\d.,]*"
 _ID = r"0\d+|\+\d{7,}|-?\d{16,}"  # whose leading zeros and last digits matter
 
 
@@ -47,6 +48,11 @@ def _of_words(name: str, text: pa.Array, quantity: bool) -> pa.Array:
             )
         if all_match(text, "(?i)true|false"):
             return pc.equal(pc.utf8_lower(text), "true")
+        if len(negatives := matching(text, rf"{_DIGITS}-")) and most_match(text, rf"{_DIGITS}-?"):
+            raise DataError(
+                f"Column {name!r} has {negatives[0]}. Put a minus sign before its number, or write "
+                f"C({quoted(name)}) if they are categories."
+            )
         if (durations := as_durations(name, text)) is not None:
             return durations
     levels = text.unique().drop_null()  # an accent may be typed as a character of its own

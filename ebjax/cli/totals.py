@@ -23,10 +23,9 @@ def refuse_totals(cells: pa.Table, data: pd.DataFrame, used: dict[int, str]) -> 
 
     `cells` is the whole table, and `data` the columns `used`, whose names are by place in it.
     """
+    numeric = data.select_dtypes("number").columns
     numbers = {
-        place: data[name].to_numpy(float, na_value=np.nan)
-        for place, name in used.items()
-        if name in data.select_dtypes("number")
+        place: data[name].to_numpy(float, na_value=np.nan) for place, name in used.items() if name in numeric
     }
     for row in *reversed(range(len(data))[-_LAST_ROWS:]), 0:
         shown = [values[row].as_py() for values in cells.columns]

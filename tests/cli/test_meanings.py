@@ -69,6 +69,11 @@ def test_an_accent_is_one_level_however_it_is_typed(read):
     assert read("csv", ["Zoë", "Zoe\u0308"], COVARIATE).tolist() == ["Zoë", "Zoë"]
 
 
+def test_blank_text_is_missing(read):
+    for values in pa.array(["a", "", " "]), pa.array(["a", "", " "]).dictionary_encode():
+        assert read("parquet", values, NUMBER).isna().tolist() == [False, True, True]
+
+
 def test_long_ids_with_gaps_stay_distinct(read):
     assert read("parquet", pa.array([2**60, 2**60 + 1, None]), CODE).nunique() == 2
 

@@ -59,7 +59,7 @@ def test_a_cell_may_have_several_lines(read, place, note):
 
 @pytest.mark.parametrize("uses", [Uses(codes=["k"]), Uses(covariates=["k"]), Uses(computed=["k"])])
 def test_na_among_codes_in_capitals_is_a_code(read, uses):
-    assert read("k,z\nNA,1\nEMEA,2\nEU,3\n,4\n", uses).k.tolist() == ["NA", "EMEA", "EU", None]
+    assert read("k,z\nNA,1\nEMEA,2\nEU,3\n,4\n", uses).k.fillna("").tolist() == ["NA", "EMEA", "EU", ""]
 
 
 @pytest.mark.parametrize(
@@ -105,6 +105,12 @@ def test_a_row_named_as_an_average_is_refused_whatever_it_holds(read):
     frame = PEOPLE.set_axis([*(f"town {i}" for i in range(59)), "Average"])
     with pytest.raises(DataError, match="Row 60 looks like a total"):
         read(frame.to_csv(), Uses(numbers=["a", "b", "y"]))
+
+
+def test_a_trailing_minus_does_not_make_levels(read):
+    with pytest.raises(DataError, match=r"has 0\.32-\..*C\(x\)"):
+        read("x\n1.5\n0.32-\n7.25-\n", Uses(covariates=["x"]))
+    assert read("x\n1\n2-\n", Uses(codes=["x"])).x.tolist() == ["1", "2-"]
 
 
 def test_times_are_durations_unless_they_are_unclear(read, tmp_path):
