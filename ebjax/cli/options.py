@@ -2,20 +2,9 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from ebjax import __version__
-
-
-def number_or_pairs(text: str) -> Any:
-    """Either "2", or "age=3,income=2"."""
-
-    def number(text: str) -> float:
-        return int(text) if text.strip().isdigit() else float(text)
-
-    if "=" not in text:
-        return number(text)
-    return {name.strip(): number(value) for name, value in (pair.rsplit("=", 1) for pair in text.split(","))}
+from ebjax.cli.values import KeepEvery, choice_or_pairs, number_or_pairs
 
 
 def parser() -> argparse.ArgumentParser:
@@ -25,6 +14,7 @@ def parser() -> argparse.ArgumentParser:
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         one = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        one.register("action", None, KeepEvery)  # for every option that names no action of its own
         one.add_argument("--json", action="store_true", help="print one JSON object")
         return one
 
@@ -58,6 +48,9 @@ def parser() -> argparse.ArgumentParser:
     )
     calibrate.add_argument(
         "--total", type=number_or_pairs, help='what the weights sum to: "9000", or with --by "a=5,b=7"'
+    )
+    calibrate.add_argument(
+        "--respondents-only", action="store_true", help="weight only the rows that have the outcome"
     )
     calibrate.add_argument("--treatment", metavar="COLUMN", help="the sample's own arms")
     calibrate.add_argument(
@@ -94,10 +87,21 @@ def _add_weighting_options(command: argparse.ArgumentParser) -> None:
     reading.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="if the file does not show it")
     reading.add_argument("--sheet", help="of a workbook")
     reading.add_argument("--missing", choices=["raise", "drop", "indicator"], default="raise")
-    reading.add_argument("--outliers", choices=["raise", "keep"], default="raise", help="values such as 9999")
+    reading.add_argument(
+        "--na", type=choice_or_pairs("code", "missing"), help='NA among text: "missing" or "region=code"'
+    )
+    reading.add_argument(
+        "--outliers",
+        type=choice_or_pairs("raise", "keep"),
+        default="raise",
+        help='for values such as 9999: "raise", "keep" or "pdays=keep"',
+    )
+    reading.add_argument("--weight-off", action="store_true", help="ignore a .sav file's WEIGHT BY")
 
     weights = command.add_argument_group("the weights")
-    weights.add_argument("--treated", metavar="LABEL", help="needed unless the treatment is 0/1")
+    weights.add_argument(
+        "--treated", metavar="LABEL", help="a value or its label; needed unless it is 1 of 0/1"
+    )
     weights.add_argument("--sampling-weights", metavar="COLUMN")
     weights.add_argument("--base-weights", metavar="COLUMN")
     weights.add_argument("--tolerance", type=number_or_pairs, default=0.0, help='in SDs: "0.05" or "age=0.1"')
@@ -115,7 +119,7 @@ def _add_weighting_options(command: argparse.ArgumentParser) -> None:
     )
 
     effect = command.add_argument_group("the effect")
-    effect.add_argument("--outcome", nargs="+", action="extend", default=[], metavar="COLUMN")
+    effect.add_argument("--outcome", nargs="+", default=[], metavar="COLUMN")
     effect.add_argument("--survival", nargs=2, metavar=("TIME", "EVENT"), help="gives the hazard ratio")
     effect.add_argument("--at", type=float, nargs="+", help="times for survival, or doses for a curve")
     effect.add_argument("--up-to", type=float, metavar="TIME", help="with --survival, the restricted mean")
