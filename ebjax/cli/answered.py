@@ -13,14 +13,14 @@ import pandas as pd
 
 from ebjax.errors import DataError, check_count
 from ebjax.frames.arms import Arms
-from ebjax.frames.columns import Categories, as_numbers, count
+from ebjax.frames.columns import Categories, aligned, as_numbers, count
 from ebjax.results.calibration import Calibration
+from ebjax.results.outcomes import MOST_LEVELS, as_statistic
 from ebjax.results.question import Question, ask
 from ebjax.statistics.means import Means
 
 ANSWERED = "answered"
 NO_ANSWER = "no answer"
-_MOST_LEVELS = 100
 
 
 class _Domains(Arms):
@@ -44,15 +44,10 @@ class AmongAnswered(Calibration):
         self, outcome: Any, treatment: Any = None, treated: Any = None, by: Any = None, **options: Any
     ) -> Question:
         rows = self._weighting.prepared.rows
-        shares = self._with_levels(outcome)
-        if isinstance(shares, Means):  # of a column of categories
-            columns = list(shares.columns)
-        else:
-            names = [outcome] if isinstance(outcome, str) else outcome
-            columns = [
-                pd.Series(as_numbers(rows.data[name], "outcome"), rows.data.index, name=name)
-                for name in names
-            ]
+        asked = as_statistic(self._weighting, outcome)
+        assert isinstance(asked, Means)
+        given = [aligned(rows.data, one, "outcome") for one in asked.columns]
+        columns = [pd.Series(as_numbers(one, "outcome"), one.index, name=one.name) for one in given]
         answered = rows.series(columns[0], "outcome").notna().to_numpy()
         if not answered.any():
             raise DataError(f"{columns[0].name!r} is missing in all {count(len(rows), 'row')}.")
@@ -61,15 +56,14 @@ class AmongAnswered(Calibration):
         groups = Categories(np.zeros(len(rows), int), (ANSWERED,))
         if by is not None:
             name, groups = rows.categories(by, "by")
-            check_count(f"The number of levels of {name!r}", len(groups.levels), 1, _MOST_LEVELS)
+            check_count(f"The number of levels of {name!r}", len(groups.levels), 1, MOST_LEVELS)
         # A level in which no row answered has no mean.
         has_mean = np.bincount(groups.codes, answered * self._weighting.by_row, len(groups.levels)) > 0
         levels = (*compress(groups.levels, has_mean), NO_ANSWER)
         counted = answered & has_mean[groups.codes]
         codes = np.where(counted, np.cumsum(has_mean)[groups.codes] - 1, len(levels) - 1)
 
-        several = not isinstance(shares, str)
-        means = Means([one.fillna(_stand_in(one)) for one in columns], several)
+        means = Means([one.fillna(_stand_in(one)) for one in columns], asked.several)
         return ask(self._weighting, means, groups=_Domains(name, codes, levels, compared=False), **options)
 
 

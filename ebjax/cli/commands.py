@@ -97,7 +97,9 @@ def calibrate(args: Namespace) -> Any:
     sample = read_sample(args, None, args.formula, stated)
     data = gaps.rows_to_calibrate(args, sample.data)
     fit = ebjax.calibrate(
-        data, targets, **_given(args, "total", "formula", "population_weights", *_WEIGHTING)
+        data,
+        targets,
+        **_given(args, "total", "formula", "population_weights", "population_rows", *_WEIGHTING),
     )
     fit, notes = gaps.among_answered(args, data, fit)
     fit = _noted(fit, notes + _about_labels(sample, fit._arms(args.treatment, args.treated)))

@@ -21,7 +21,7 @@ from ebjax.cli.value_labels import with_label
 from ebjax.cli.writing import check_format
 from ebjax.errors import DataError, check_choice
 from ebjax.frames.columns import spelling
-from ebjax.frames.formula import parse
+from ebjax.frames.formula import parse, right_side
 from ebjax.frames.targets import columns_of, is_margin
 
 _DOTTED_NAME = re.compile(r"\b[^\W\d]\w*(?:\.\w+)+(?![\w.]*\()")  # as R has them, and not a call
@@ -68,10 +68,6 @@ def read_sample(args: Namespace, formula: str | None, terms: str | None, others:
         check_treated(name, codes[name], labels[name], args.treated, compares_all)
 
     data, table = _for_analysis(args, table, uses)
-    for name in labelled_arms:
-        # As a number in a regression, such a treatment's slope would be the control's less the treated's.
-        if args.regression and len(codes[name]) == 2 and spelling(args.treated) == spelling(codes[name][0]):
-            data[name] = data[name].astype("category")
     notes = [
         f"{name} is used as its codes: {', '.join(with_label(code, labels[name]) for code in codes[name])}."
         for name in numbers
@@ -88,6 +84,11 @@ def read_targets(args: Namespace) -> tuple[Any, Uses]:
         if not (args.population_weights or args.weight_off):
             _refuse_weight_by(table, args.population, "--population-weights")
         population, _ = _for_analysis(args, table, uses)
+        if args.population_weights and not args.population_rows:
+            # Whether its rows are cells may show only in a column that the formula does not use.
+            for place, name in names_for(table, uses.names).items():
+                if name not in population:
+                    population[name] = table.columns[place].to_numpy()
         return population, Uses()
     try:
         targets = tomllib.loads(args.targets.read_text(encoding="utf-8-sig"))
@@ -137,7 +138,7 @@ def _read_table(
         found = others
         for model in formulas:
             if model not in (formula, args.regression):  # it has only a right side
-                found += of_factors(parse(f"_ ~ {model.rpartition('~')[2]}", header).factors)
+                found += of_factors(parse(f"_ ~ {right_side(model)}", header).factors)
                 continue
             parsed = parse(model, header)
             found += of_factors(parsed.factors)

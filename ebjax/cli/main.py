@@ -1,5 +1,6 @@
 """The `ebjax` command. Results go to stdout; a failure is one message on stderr and a non-zero exit."""
 
+import ast
 import io
 import json
 import os
@@ -20,7 +21,8 @@ _WITHOUT_PYTHON = {
     "set it to NaN": "empty it in the file",
     r"Fit with observed=data\[.*?\]\.notna\(\)": "Pass --observed",
 }
-_OUTLIERS_BY_COLUMN = re.compile(r"""outliers=(\{.*?['"](?:keep|raise)['"]\})""")
+_TEXT = r"""(?:'[^']*'|"[^"]*")"""
+_BY_NAME = re.compile(rf"(outliers|tolerance)=(\{{(?:{_TEXT}: (?:{_TEXT}|[-+.\de]+)(?:, )?)+\}})")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -43,9 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _as_pairs(option: re.Match[str]) -> str:
     """Python's `outliers={"pdays": "keep"}` as `--outliers pdays=keep`."""
-    found = re.findall(r"""(['"])(.*?)\1: ['"](keep|raise)['"]""", option[1])
-    pairs = ",".join(f"{name}={choice}" for _, name, choice in found)
-    return f"--outliers {shlex.quote(pairs)}"
+    pairs = ",".join(f"{name}={value}" for name, value in ast.literal_eval(option[2]).items())
+    return f"--{option[1]} {shlex.quote(pairs)}"
 
 
 def _with_flags(message: str, args: Namespace) -> str:
@@ -53,7 +54,6 @@ def _with_flags(message: str, args: Namespace) -> str:
 
     for python, plain in _WITHOUT_PYTHON.items():
         message = re.sub(python, plain, message)
-    message = _OUTLIERS_BY_COLUMN.sub(_as_pairs, message)
 
     def as_flag(option: re.Match[str]) -> str:
         name, value = option.groups("")
@@ -62,9 +62,13 @@ def _with_flags(message: str, args: Namespace) -> str:
             return flag
         return f"{flag}={value}" if value.lstrip("'\"").startswith("-") else f"{flag} {value}"
 
-    # In --outliers level=keep, level is a column, though an option has its name.
-    return re.sub(
-        rf"""(?<![\w'"(-])(?!\w+=(?:keep|code|missing)\b)({"|".join(vars(args))})=(?!=)(True|[^\s.,:)]{{1,2}})?""",
-        as_flag,
-        message,
+    keyword = re.compile(
+        rf"""(?<![\w'"(-])(?!\w+=(?:keep|code|missing)\b)({"|".join(vars(args))})=(?!=)(True|[^\s.,:)]{{1,2}})?"""
     )
+    # Pairs are translated apart: in --outliers level=keep, level is a column, though an option has its name.
+    parts = []
+    done = 0
+    for option in _BY_NAME.finditer(message):
+        parts += [keyword.sub(as_flag, message[done : option.start()]), _as_pairs(option)]
+        done = option.end()
+    return "".join([*parts, keyword.sub(as_flag, message[done:])])

@@ -42,7 +42,10 @@ def parser() -> argparse.ArgumentParser:
     target.add_argument("--targets", type=Path, metavar="TARGETS.toml")
     target.add_argument("--population", type=Path, metavar="FILE", help="a table of the target's rows")
     calibrate.add_argument("--formula", help='with --population, as in "~ age + C(sex)"; it is run as code')
-    calibrate.add_argument("--population-weights", metavar="COLUMN", help="that table's sampling weights")
+    calibrate.add_argument("--population-weights", metavar="COLUMN", help="its sampling weights, or counts")
+    calibrate.add_argument(
+        "--population-rows", choices=["cells", "sample"], help="if the table does not show it"
+    )
     calibrate.add_argument(
         "--mean-by", action="append", metavar="COLUMN", help="give means within these levels"
     )

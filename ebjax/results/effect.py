@@ -189,7 +189,9 @@ class Effect(Printable):
         if not len(labels):
             return []
         subject = ", ".join(map(str, labels)) + ": each" * (len(labels) > 1)
-        return [f"{subject} is balanced by construction, as a sum of balanced terms: it tests nothing."]
+        return [
+            f"{subject} is balanced by construction, as a constant or a sum of balanced terms: it tests nothing."
+        ]
 
     @property
     def _title(self) -> str:

@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ebjax.errors import DataError
 from ebjax.frames.arms import Arms
-from ebjax.frames.columns import as_numbers, missing_rows, require_complete, subset
+from ebjax.frames.columns import as_categories, as_numbers, missing_rows, require_complete, subset
 from ebjax.frames.contrasts import model_terms
 from ebjax.frames.covariates import Encoding, read_columns
 from ebjax.frames.formula import parse_model
@@ -51,6 +52,15 @@ class Frame:
             name: self._complete(name, subset(values, rows.kept), named)
             for name, values in read_columns(rows.data, factors).items()
         }
+        treatment = self.compared
+        codes = columns.get(treatment.name)
+        if (
+            isinstance(codes, np.ndarray)
+            and len(treatment.levels) == 2
+            and codes[np.argmax(treatment.codes)] < codes.max()
+        ):
+            # The treated have the lower code, so a slope in it would be the controls less the treated.
+            columns[treatment.name] = as_categories(pd.Series(codes, name=treatment.name))
         variables, by_factor, _ = Encoding(factors).learn(columns, [])
         outcome, *other_levels = by_factor[model.treatment]
         if other_levels:

@@ -119,3 +119,9 @@ def test_figures_taken_a_few_at_a_time_are_the_same(nhefs, fit, monkeypatch):
     apart = fit.effect(model)
     assert_allclose(apart.table(), together.table())
     assert_allclose(apart.vcov, together.vcov)
+
+
+def test_the_treatments_coefficient_has_the_effects_sign_whatever_its_codes(nhefs):
+    fit = ebjax.balance(nhefs.assign(arm=2 - nhefs.qsmk), "arm ~ age + wt71", treated=1)
+    model = fit.effect(statistics.regression("wt82_71 ~ arm"))
+    assert model.estimate["arm[1]"] == pytest.approx(fit.effect("wt82_71").estimate)
