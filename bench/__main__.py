@@ -19,13 +19,13 @@ DEFAULT = [
     "startup",
     "memory",
 ]
-ON_REQUEST = ["interfaces", "reliability", "coverage", "hainmueller", "gpu"]
+ON_REQUEST = ["interfaces", "reliability", "coverage", "hainmueller", "gpu", "options-oracle"]
 
 parser = argparse.ArgumentParser("python -m bench", description=__doc__)
 parser.add_argument("names", nargs="*", help=", ".join(DEFAULT + ON_REQUEST))
 for name in parser.parse_args().names or DEFAULT:
     if name not in DEFAULT + ON_REQUEST:
         parser.error(f"there is no benchmark {name!r}")
-    module = importlib.import_module(f"bench.{name}")
+    module = importlib.import_module(f"bench.{name.replace('-', '_')}")
     print(f"# {module.__doc__}\n", flush=True)
     module.main()
