@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bench.options_oracle.options import Case, Fitting, Question
-from bench.options_oracle.refusals import fitting_refusal, question_refusal
+from bench.options_oracle.refusals import fitting_refusals, question_refusals
 
 QUESTIONS_A_FIT = 5  # consecutive cases share their weights, which are the dearest part to compile
 
@@ -62,7 +62,7 @@ QUESTION = {
     "adjust": {"none": 3, "terms": 2, "others": 1, "some of each": 1},
     "design": {"rows": 2, "clusters": 1, "strata": 1, "both": 1},
     "comparison": {"mean": 1, "mean by": 2, "arms": 2, "three arms": 1, "anchored": 2, "unanchored": 2},
-    "view": {"effect": 5, "means": 3, "estimator": 1.5, "sensitivity": 3, "simulate": 1},
+    "view": {"effect": 4, "means": 3, "estimator": 1.5, "sensitivity": 3, "simulate": 1},
     "awkward": {False: 2, True: 1},
 }
 
@@ -94,10 +94,10 @@ def draw_case(number: int) -> Case:
     """Most combinations are refused, so nearly all cases are drawn from among the rest."""
     fitting = _fitting(number // QUESTIONS_A_FIT)
     rng = np.random.default_rng([1, number])
-    to_be_refused = rng.random() < 0.08
+    reasons = 1 if rng.random() < 0.08 else 0  # never several, since one refusal would hide another
     question = _draw_until(
         lambda: _any_question(rng, fitting),
-        lambda drawn: bool(question_refusal(fitting, drawn)) == to_be_refused,
+        lambda drawn: len(question_refusals(fitting, drawn)) == reasons,
     )
     return Case(number, fitting, question)
 
@@ -116,10 +116,10 @@ def values_in(case: Case) -> set[tuple[str, Any]]:
 def _fitting(seed: int) -> Fitting:
     rng = np.random.default_rng([0, seed])
     entry = _pick(rng, FITTING["entry"])
-    anything_goes = rng.random() < 0.04
+    most_reasons = 1 if rng.random() < 0.06 else 0
     return _draw_until(
         lambda: _any_fitting(rng, seed, entry),
-        lambda drawn: anything_goes or not fitting_refusal(drawn),
+        lambda drawn: len(fitting_refusals(drawn)) <= most_reasons,
     )
 
 
@@ -130,6 +130,8 @@ def _any_fitting(rng: np.random.Generator, seed: int, entry: str) -> Fitting:
         return replace(fitting, arms=2)
     if fitting.total == "by level" and not fitting.by:
         fitting = replace(fitting, total="number")
+    if fitting.on_sample and fitting.tolerance == "by covariate":  # a Sample's columns have no names
+        fitting = replace(fitting, tolerance="all")
     if entry == "estimators.regression":
         fitting = replace(fitting, estimand="ATE")
     return replace(fitting, dose_moments=1)

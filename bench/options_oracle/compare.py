@@ -11,7 +11,7 @@ import ebjax
 from bench.options_oracle.options import Case
 from bench.options_oracle.oracle import Answers, right_answers
 from bench.options_oracle.product import ebjax_answers
-from bench.options_oracle.refusals import NoAnswer, NoWeights, fitting_refusal, question_refusal
+from bench.options_oracle.refusals import NoAnswer, NoWeights, fitting_refusals, question_refusals
 
 # Relative to the largest of the figures that are compared together. A difference can be near 0 by chance,
 # while its error is that of the means, so estimates smaller than 1 are compared absolutely.
@@ -50,7 +50,8 @@ def judge(case: Case) -> Verdict:
 
 
 def _judge(case: Case) -> Verdict:
-    reason = fitting_refusal(case.fitting) or question_refusal(case.fitting, case.question)
+    documented = fitting_refusals(case.fitting) + question_refusals(case.fitting, case.question)
+    reason = documented[0] if documented else None
     due = ebjax.DataError
     if reason is None:
         try:
@@ -58,7 +59,7 @@ def _judge(case: Case) -> Verdict:
         except NoAnswer as undefined:
             reason = str(undefined)
             due = ebjax.InfeasibleError if isinstance(undefined, NoWeights) else ebjax.DataError
-    elif not fitting_refusal(case.fitting):
+    elif not fitting_refusals(case.fitting):
         due = ebjax.DataError | ebjax.InfeasibleError  # the fit may fail before the question is put
 
     try:
@@ -102,10 +103,12 @@ def _gap(name: str, found: Any, expected: Any) -> list[str]:
         allowed = DERIVATIVES * size + 1e-8
     else:
         allowed = ESTIMATES * np.maximum(np.abs(expected), 1.0)
-    agrees = (np.abs(found - expected) <= allowed) | (np.isnan(found) & np.isnan(expected))
+    with np.errstate(invalid="ignore"):  # an infinite figure is a disagreement, and not a warning too
+        gaps = np.abs(found - expected)
+    agrees = (gaps <= allowed) | (np.isnan(found) & np.isnan(expected))
     if agrees.all():
         return []
-    worst = np.argmax(np.where(agrees, -1.0, np.nan_to_num(np.abs(found - expected), nan=np.inf)))
+    worst = np.argmax(np.where(agrees, -1.0, np.nan_to_num(gaps, nan=np.inf)))
     where = f"{np.sum(~agrees)} of {agrees.size} differ"
     return [f"{name}: {where}; at {worst} ebjax has {found[worst]:.9g}, and the oracle {expected[worst]:.9g}"]
 

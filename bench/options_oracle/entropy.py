@@ -93,8 +93,11 @@ def _rough_multipliers(problem: Constraints) -> np.ndarray:
         value = (up - down) @ gaps + (up + down) @ problem.tolerance - divergence
         return value, np.concatenate([problem.tolerance + gaps, problem.tolerance - gaps])
 
-    start = np.zeros(2 * len(targets))
+    parts = np.zeros(2 * len(targets))
+    positive = [(0, None)] * len(parts)
     precision = {"ftol": 0, "gtol": 1e-10, "maxiter": 5000, "maxcor": 30}
-    found = minimize(negative_dual, start, jac=True, bounds=[(0, None)] * len(start), options=precision)
-    up, down = np.split(found.x, 2)
+    # The dual is linear along a sum of collinear terms, where L-BFGS-B can stall until it is started afresh.
+    for _ in range(3):
+        parts = minimize(negative_dual, parts, jac=True, bounds=positive, options=precision).x
+    up, down = np.split(parts, 2)
     return up - down

@@ -42,6 +42,10 @@ class Fitting:
         return self.entry in ("propensity", "estimators.propensity")
 
     @property
+    def leaves_imbalance(self) -> bool:
+        return self.scores or self.matches or self.tolerance != "none"
+
+    @property
     def has_dose(self) -> bool:
         return self.estimand == "dose"
 

@@ -26,7 +26,9 @@ def ebjax_answers(case: Case) -> Answers:
     effect = _effect(fit, fitting, question, variance="asymptotic")
     answers = _read_effect(effect, question)
     answers["weights"] = fit.weights[_table(fitting).index]
-    answers |= _read_default(_effect(fit, fitting, question), answers["has subgroups"])
+    # Where imbalance is left, the default variance is a second program, which doubles the cost of a case.
+    if question.view == "effect" or not fitting.leaves_imbalance:
+        answers |= _read_default(_effect(fit, fitting, question), answers["has subgroups"])
     if question.view == "estimator":
         answers |= _at_moved_inputs(fit, fitting, question)
     if question.view == "sensitivity":
@@ -60,9 +62,7 @@ def _fit_options(fitting: Fitting) -> dict[str, Any]:
         "sampling_weights": "sampling",
         "base_weights": "base",
         "tolerance": given.TOLERANCES.get(fitting.tolerance),
-        "max_weight": given.MAX_WEIGHT,
-        "min_weight": given.MIN_WEIGHT,
-        "ratio_bounds": given.RATIO_BOUNDS,
+        **given.limits(fitting)._asdict(),
         "total": given.TOTALS[fitting.total],
         "population_weights": "weight",
         "model": fitting.model,

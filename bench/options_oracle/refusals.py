@@ -11,7 +11,7 @@ class NoWeights(NoAnswer):
     """The oracle finds that no weights meet the constraints."""
 
 
-def fitting_refusal(fitting: Fitting) -> str | None:
+def fitting_refusals(fitting: Fitting) -> list[str]:
     takes_two_arms = fitting.scores or fitting.matches
     reasons = {
         "only propensity weights have the ATO": fitting.estimand == "ATO" and not fitting.scores,
@@ -21,10 +21,10 @@ def fitting_refusal(fitting: Fitting) -> str | None:
         "the rivals take two arms": fitting.arms == 3 and takes_two_arms,
         "a table as the target takes no by": fitting.entry == "calibrate to a table" and fitting.by,
     }
-    return _first(reasons)
+    return [reason for reason, applies in reasons.items() if applies]
 
 
-def question_refusal(fitting: Fitting, question: Question) -> str | None:
+def question_refusals(fitting: Fitting, question: Question) -> list[str]:
     statistic = question.statistic
     scaled = question.scale != "default"
     odds = question.scale == "odds_ratio"
@@ -55,8 +55,4 @@ def question_refusal(fitting: Fitting, question: Question) -> str | None:
         "matching has no derivative": fitting.matches and (sensitivity or question.view == "estimator"),
         "matching has no clusters or strata": fitting.entry == "match" and question.design != "rows",
     }
-    return _first(reasons)
-
-
-def _first(reasons: dict[str, bool]) -> str | None:
-    return next((reason for reason, applies in reasons.items() if applies), None)
+    return [reason for reason, applies in reasons.items() if applies]

@@ -17,11 +17,7 @@ COVARIATES = "age + smoker + school"
 TERMS = ["age", "smoker", *(f"school[{level}]" for level in SCHOOLS)]
 ADJUSTERS = {"others": ["income", "height"], "some of each": ["age", "income"]}
 
-# Chosen so that they usually bind, and can usually be met.
 TOLERANCES = {"all": 0.06, "by covariate": {"age": 0.1, "school": 0.04}}
-MAX_WEIGHT = 1.9
-MIN_WEIGHT = 0.55
-RATIO_BOUNDS = (0.55, 1.7)
 
 PUBLISHED = {
     "north": {"age": 52.0, "smoker": 0.5, "school": {"high": 0.3, "low": 0.38, "middle": 0.32}},
@@ -34,6 +30,12 @@ FOCAL_OF_THREE = "b"
 SURVIVAL_TIMES = [4, 7]
 RMST_HORIZON = 7
 DOSES = [9.0, 11.5]
+
+
+class Limits(NamedTuple):
+    max_weight: float
+    min_weight: float
+    ratio_bounds: tuple[float, float]
 
 
 class Moves(NamedTuple):
@@ -135,6 +137,15 @@ def moved_outcome(values: np.ndarray, draws: np.ndarray, question: Question) -> 
     if question.statistic in ("binary", "binomial", "binary dose response"):
         return np.where(draws < 0.1, 1 - values, values)
     return values * (1 + 0.2 * draws)
+
+
+def limits(fitting: Fitting) -> Limits:
+    """Such that they usually bind, and can usually be met. Few rows need more room."""
+    if fitting.calibrates:
+        return Limits(1.6, 0.62, (0.65, 1.5))
+    if fitting.by or fitting.arms == 3:
+        return Limits(2.4, 0.42, (0.38, 2.2))
+    return Limits(1.9, 0.55, (0.55, 1.7))
 
 
 def published(fitting: Fitting) -> dict[str, dict]:

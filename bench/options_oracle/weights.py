@@ -94,12 +94,13 @@ def set_up(fitting: Fitting) -> Problem:
         problem = replace(problem, centres=np.array([shares @ table.dose]))
         factors = np.hstack([_powers(problem), covariates(table)])
         problem = replace(problem, centres=shares @ factors)
+    limits = given.limits(fitting)
     return replace(
         problem,
         shift=np.zeros(terms(problem).shape[1]),
         tolerance=_tolerance(problem),
-        max_weight=np.full(len(table), given.MAX_WEIGHT if fitting.max_weight else np.inf),
-        min_weight=np.full(len(table), given.MIN_WEIGHT if fitting.min_weight else 0.0),
+        max_weight=np.full(len(table), limits.max_weight if fitting.max_weight else np.inf),
+        min_weight=np.full(len(table), limits.min_weight if fitting.min_weight else 0.0),
     )
 
 
@@ -245,7 +246,7 @@ def _limits(
     cap = problem.max_weight * at_mean_weight
     if problem.fitting.ratio_bounds:
         sampling_share = normalised(counts * problem.sampling * (arm & group))
-        low, high = given.RATIO_BOUNDS
+        low, high = given.limits(problem.fitting).ratio_bounds
         floor = np.maximum(floor, low * sampling_share)
         cap = np.minimum(cap, high * sampling_share)
     return floor, cap
