@@ -4,6 +4,7 @@ import ast
 import warnings
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -17,12 +18,22 @@ from bench.options_oracle.product import ebjax_answers
 from bench.options_oracle.sample import EVERY_VALUE, MEETINGS
 
 # From `python -m bench.options_oracle.sample`. Run it again after changing how cases are drawn.
-SAMPLE = [6, 12, 130, 252, 422, 424, 592, 1000, 1190, 1695]
-SAMPLE += [1717, 1809, 2091, 2202, 2204, 2394, 2781, 2835, 2837, 3790]
+SAMPLE = [6, 71, 103, 420, 422, 424, 468, 591, 685, 688, 739, 1408, 1487, 1841, 1844]
+SAMPLE += [2091, 2265, 2276, 2607, 2657, 3336, 4969]
+LIMITS_THAT_BIND_IN_SUBGROUPS = [1109, 2441]  # ratio_bounds, and max_weight
 PLAIN = Case(0, Fitting(), Question())
 
 
-@pytest.mark.parametrize("number", SAMPLE)
+@pytest.fixture(autouse=True)
+def quick_jit():
+    """For what JAX compiles by itself, as in `fit.estimator`."""
+    usual = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", usual)
+
+
+@pytest.mark.parametrize("number", SAMPLE + LIMITS_THAT_BIND_IN_SUBGROUPS)
 def test_a_combination_agrees_with_the_oracle(number):
     verdict = judge(draw_case(number))
     assert verdict.outcome == "agreed", str(verdict)
@@ -61,7 +72,7 @@ def test_a_slightly_wrong_figure_fails(monkeypatch, name, error):
 
 
 def test_every_answer_is_compared():
-    case = draw_case(2781)  # it has subgroups, of which one is undefined
+    case = draw_case(739)  # it has subgroups, of which one is undefined
     found = ebjax_answers(case)
     right = right_answers(case)
     for name, answer in right.items():

@@ -1,6 +1,7 @@
 """The oracle's figures: a question's statistic in each arm, and the contrasts of the arms on its scale."""
 
 import itertools
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -116,6 +117,9 @@ def _of_arm(
     if question.statistic == "own by arm":
         return statistics.coefficient_of_variation(shares, *outcomes.T)
     if question.adjust != "none":
+        # Shifted targets move only the arms that are weighted to them, with or without a regression.
+        if not problem.is_reweighted(rows):
+            problem = replace(problem, shift=0 * problem.shift)
         return _adjusted_mean(problem, question, shares, weights.population, outcomes)
     if not problem.fitting.normalise:
         return shares @ outcomes

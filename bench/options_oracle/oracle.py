@@ -117,7 +117,9 @@ def _counts(problem: Problem, question: Question, weights: np.ndarray) -> Answer
         "table clusters": [count_clusters(problem.table[rows], question) for rows in behind],
     }
     if len(problem.arms) == 1:
-        return answers | {"table ess": [ess(rows) for rows in behind]}
+        answers["table ess"] = [ess(rows) for rows in behind]
+    if len(arms) == 1 or question.comparison == "mean by":
+        return answers
     for level, rows in zip(arm_levels(problem.fitting, question), arms, strict=True):
         answers[f"table ess[{level}]"] = [ess(rows)] * figure_count
     return answers

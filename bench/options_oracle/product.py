@@ -241,6 +241,8 @@ def _on_sample(fitting: Fitting, question: Question) -> Answers:
     options = _fit_options(fitting) | {"columns": range(len(given.TERMS)), "variance": "asymptotic"}
     if fitting.entry != "estimators.regression":
         options["estimand"] = fitting.estimand
+    elif question.adjust != "terms":
+        del options["columns"]
     if fitting.matches:
         del options["variance"]
     if question.scale != "default":

@@ -58,10 +58,21 @@ def _has_answer(case: Case) -> bool:
 def _seconds(case: Case, chosen: list[Case]) -> float:
     """Roughly what ebjax spends compiling for it."""
     fitting = case.fitting
-    seconds = {"effect": 1.0, "means": 1.5, "sensitivity": 2.0, "simulate": 3.0, "estimator": 4.0}
-    asking = seconds[case.question.view] * (2 if fitting.leaves_imbalance else 1)
-    is_fitted = any(other.fitting == fitting for other in chosen)
-    return (asking + (0 if is_fitted else 1.5)) * (2 if fitting.by else 1)
+    by_view = {"effect": 0.7, "means": 1.2, "sensitivity": 1.5, "simulate": 2.5, "estimator": 2.5}
+    seconds = by_view[case.question.view]
+    if fitting.on_sample or all(other.fitting != fitting for other in chosen):
+        seconds += 1.2
+    limited = fitting.max_weight or fitting.min_weight or fitting.ratio_bounds
+    adjusted = case.question.adjust != "none"
+    complications = [
+        fitting.by,
+        fitting.arms == 3,
+        fitting.observed,
+        fitting.leaves_imbalance,
+        limited,
+        adjusted,
+    ]
+    return seconds * 1.5 ** sum(complications)
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ class Problem:
     tolerance: np.ndarray | None = None  # (k,), in the terms' units
     max_weight: np.ndarray | None = None  # (n,), as a multiple of the mean weight of the row's arm
     min_weight: np.ndarray | None = None
+    ratio_bounds: np.ndarray | None = None  # (2, n), on a row's share of its arm over its sampling share
 
     @property
     def sampling(self) -> np.ndarray:
@@ -58,6 +59,10 @@ class Problem:
     @property
     def all_rows(self) -> int:
         return len(self.table) + (0 if self.population is None else len(self.population))
+
+    def is_reweighted(self, arm: np.ndarray) -> bool:
+        """All arms are, but one that is the target population itself and has all of its outcomes."""
+        return self.focal is None or self.fitting.observed or not np.array_equal(arm, self.in_target)
 
 
 class Weights(NamedTuple):
@@ -101,6 +106,9 @@ def set_up(fitting: Fitting) -> Problem:
         tolerance=_tolerance(problem),
         max_weight=np.full(len(table), limits.max_weight if fitting.max_weight else np.inf),
         min_weight=np.full(len(table), limits.min_weight if fitting.min_weight else 0.0),
+        ratio_bounds=np.outer(
+            limits.ratio_bounds if fitting.ratio_bounds else (0, np.inf), np.ones(len(table))
+        ),
     )
 
 
@@ -180,12 +188,12 @@ def refit(problem: Problem, row_weights: np.ndarray) -> Weights:
     for level, group in problem.groups.items():
         group_share = population[:, group].sum(axis=1, keepdims=True)
         targets = _targets(problem, level, normalised(population * group), population_counts) + problem.shift
-        for label, arm in problem.arms.items():
+        for arm in problem.arms.values():
             rows = arm & group & (problem.base > 0)
-            if label == problem.focal and not fitting.observed:
+            if not problem.is_reweighted(arm):
                 shares[:, rows] = population[:, rows]
                 continue
-            floor, cap = _limits(problem, counts, arm, group, group_share)
+            floor, cap = _limits(problem, counts, arm) / group_share
             base = mass * problem.base
             constraints = Constraints(
                 columns[rows], targets, problem.tolerance, base[:, rows], floor[:, rows], cap[:, rows]
@@ -198,14 +206,20 @@ def separate_fit(problem: Problem, level: object, fitted: Weights) -> Problem:
     """One subgroup as a sample of its own, under the limits that it had in the whole fit."""
     group = problem.groups[level]
     group_share = fitted.population[0, group].sum()
-    # The mean weight of each row's arm in the whole sample, over its mean weight in the subgroup.
-    rescaling = sum(arm * (arm & group).sum() / arm.sum() for arm in problem.arms.values()) / group_share
+
+    def rescaling(mass: np.ndarray) -> np.ndarray:
+        """The subgroup's share of this mass in each row's arm, over its share of the final weights."""
+        by_row = sum(arm * mass[arm & group].sum() / mass[arm].sum() for arm in problem.arms.values())
+        return by_row / group_share
+
+    by_count = rescaling(np.ones(len(group)))
     return replace(
         problem,
         table=problem.table[group],
         base=problem.base[group],
-        max_weight=problem.max_weight[group] * rescaling[group],
-        min_weight=problem.min_weight[group] * rescaling[group],
+        max_weight=(problem.max_weight * by_count)[group],
+        min_weight=(problem.min_weight * by_count)[group],
+        ratio_bounds=(problem.ratio_bounds * rescaling(problem.sampling))[:, group],
     )
 
 
@@ -236,20 +250,15 @@ def _targets(problem: Problem, level: object, population: np.ndarray, table_coun
     return np.hstack([factor_means, products.reshape(len(means), -1)])
 
 
-def _limits(
-    problem: Problem, counts: np.ndarray, arm: np.ndarray, group: np.ndarray, group_share: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The least and greatest share that each row may have of its arm's weight within its group."""
-    # max_weight and min_weight are multiples of the whole arm's mean weight, for each copy of a row.
-    at_mean_weight = counts / counts[:, arm].sum(axis=1, keepdims=True) / group_share
-    floor = problem.min_weight * at_mean_weight
-    cap = problem.max_weight * at_mean_weight
-    if problem.fitting.ratio_bounds:
-        sampling_share = normalised(counts * problem.sampling * (arm & group))
-        low, high = given.limits(problem.fitting).ratio_bounds
-        floor = np.maximum(floor, low * sampling_share)
-        cap = np.minimum(cap, high * sampling_share)
-    return floor, cap
+def _limits(problem: Problem, counts: np.ndarray, arm: np.ndarray) -> np.ndarray:
+    """(2, B, n): the least and greatest share that a row may have of its whole arm's weight, subgroups or not."""
+    at_mean_weight = counts / counts[:, arm].sum(axis=1, keepdims=True)
+    mass = counts * problem.sampling
+    sampling_share = mass / mass[:, arm].sum(axis=1, keepdims=True)
+    lowest_ratio, highest_ratio = problem.ratio_bounds
+    floor = np.maximum(problem.min_weight * at_mean_weight, lowest_ratio * sampling_share)
+    cap = np.minimum(problem.max_weight * at_mean_weight, highest_ratio * sampling_share)
+    return np.stack([floor, cap])
 
 
 def _scores(problem: Problem, mass: np.ndarray) -> np.ndarray:
