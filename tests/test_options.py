@@ -20,7 +20,7 @@ from bench.options_oracle.sample import EVERY_VALUE, MEETINGS
 # From `python -m bench.options_oracle.sample`. Run it again after changing how cases are drawn.
 SAMPLE = [6, 71, 103, 420, 422, 424, 468, 591, 685, 688, 739, 1408, 1487, 1841, 1844]
 SAMPLE += [2091, 2265, 2276, 2607, 2657, 3336, 4969]
-LIMITS_THAT_BIND_IN_SUBGROUPS = [1109, 2441]  # ratio_bounds, and max_weight
+LIMITS_THAT_BIND_IN_SUBGROUPS = [1223, 2441]  # ratio_bounds, and max_weight
 PLAIN = Case(0, Fitting(), Question())
 
 

@@ -101,17 +101,23 @@ def _comparator(question: Question) -> tuple[float, float]:
     return linked[0, 0], se * derivatives(linked)[0, 0]
 
 
+def _rows_behind(problem: Problem, question: Question) -> np.ndarray:
+    """(figures, n): a level's mean is of its own rows, and any other figure of them all."""
+    figure_count = len(labels(problem.fitting, question))
+    if question.comparison != "mean by":
+        return np.ones((figure_count, len(problem.table)), bool)
+    levels = arm_rows(problem, question)
+    return np.repeat(levels, figure_count // len(levels), axis=0)
+
+
 def _counts(problem: Problem, question: Question, weights: np.ndarray) -> Answers:
     """What `table()` reports beside each figure."""
 
     def ess(rows: np.ndarray) -> float:
         return weights[rows].sum() ** 2 / (weights[rows] ** 2).sum()
 
-    figure_count = len(labels(problem.fitting, question))
     arms = arm_rows(problem, question)
-    behind = [np.ones(len(weights), bool)] * figure_count
-    if question.comparison == "mean by":
-        behind = np.repeat(arms, figure_count // len(arms), axis=0)
+    behind = _rows_behind(problem, question)
     answers = {
         "table rows": [rows.sum() for rows in behind],
         "table clusters": [count_clusters(problem.table[rows], question) for rows in behind],
@@ -121,7 +127,7 @@ def _counts(problem: Problem, question: Question, weights: np.ndarray) -> Answer
     if len(arms) == 1 or question.comparison == "mean by":
         return answers
     for level, rows in zip(arm_levels(problem.fitting, question), arms, strict=True):
-        answers[f"table ess[{level}]"] = [ess(rows)] * figure_count
+        answers[f"table ess[{level}]"] = [ess(rows)] * len(behind)
     return answers
 
 
@@ -137,7 +143,7 @@ def _subgroups(problem: Problem, question: Question, refits: Weights) -> Answers
             values = np.full((1 + 2 * group.sum(), len(names)), np.nan)
         vcov = subgroup_covariance(derivatives(values), problem.table, group, question)
         answers["subgroup labels"] += [(level, *name) for name in names]
-        answers["subgroup rows"] += [group.sum()] * len(names)
+        answers["subgroup rows"] += list(_rows_behind(separate, question).sum(axis=1))
         answers["subgroup estimate"] += list(_natural(values[0], question))
         answers["subgroup se"] += list(np.sqrt(np.diag(vcov)))
     return answers
