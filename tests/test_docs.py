@@ -1,4 +1,4 @@
-"""Every example, and every code block in the docs, runs."""
+"""Every example, and every code block in the docs, gives the right figures."""
 
 import re
 import runpy
@@ -11,6 +11,7 @@ import pytest
 
 import ebjax
 from ebjax.cli.main import main
+from tests.manual_figures import CHECKS, COMMANDS, Run
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -50,17 +51,20 @@ def test_examples(path, capsys):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.stem
 )
-def test_python_blocks(page, capsys):
-    exec("\n".join(blocks(page, "python")), {})
-    assert capsys.readouterr().out
+def test_python_blocks_give_their_figures(page, capsys):
+    names = {}
+    for block, check in zip(blocks(page, "python"), CHECKS[page.stem], strict=True):
+        exec(block, names)
+        check(Run(names, capsys.readouterr().out))
 
 
-def test_commands(tmp_path):
+def test_commands(tmp_path, capsys):
     page = ROOT / "docs" / "command-line.md"
     ebjax.datasets.nhefs().to_csv("nhefs.csv", index=False)
     (tmp_path / "targets.toml").write_text(*blocks(page, "toml"))
-    for line in blocks(page, "console")[0].splitlines():
+    for line, figures in zip(blocks(page, "console")[0].splitlines(), COMMANDS, strict=True):
         assert main(shlex.split(line)[2:]) == 0
+        assert re.search(figures, capsys.readouterr().out), line
 
 
 def test_the_reference_names_everything_public():

@@ -202,9 +202,9 @@ def solve_constrained(
             # A calibration's tolerance is in standard deviations of all its rows, with weight or without.
             prepared.rows.refuse_covariate_codes(None)
         notes.append(f"Standardised differences of up to {np.max(allowed):g} are allowed.")
-    if bounds:
-        changes["cap_factors"] = prepared.cap_factors()
-        notes += [note for _, note in bounds.values()]
+    notes += [note for _, note in bounds.values()]
+    if "ratio_bounds" in bounds and prepared.sizes is not None:
+        changes["design"] = prepared.layout.gather(prepared.sampling)
     weighting = Weighting.run(prepared, weigher, prepared.data()._replace(**changes), total)
     if not prepared.rows.outliers.everywhere and prepared.regressors.numeric:
         leverages = (

@@ -128,14 +128,6 @@ class Prepared:
         """A row vector (..., N), for every row of the data in its order, with 0 for the rows not used."""
         return self.layout.scatter(vector, len(self.rows.data), self.rows.kept)
 
-    def cap_factors(self) -> Vector | None:
-        """With groups, a row vector of each arm's mean weight over its mean weight in the row's group."""
-        if self.groups is None:
-            return None
-        group, arm = self.groups.codes, self.arms.codes
-        cell, mass = group * len(self.arms.levels) + arm, np.bincount(group, self.population)
-        return self.layout.gather(np.bincount(cell)[cell] / np.bincount(arm)[arm] * mass.sum() / mass[group])
-
     def data(self) -> Data:
         layout, roles, written = self.layout, self.rows.roles, self.written
         sampling = layout.gather(roles["sampling_weights"]) if "sampling_weights" in roles else 1.0

@@ -209,6 +209,7 @@ def _shares(measure: Measure, parts: Array, covariance: Array, ess: Array) -> di
 def analyse_groups(within: Within, data: Data, fitted: Fitted, asking: Asking, leverages: Leaf) -> Analysis:
     """An analysis of each group by itself, stacked, without the influences."""
     measure, sampling = asking.measure, asking.sampling
+    data = within.with_limit_factors(data)  # which a group by itself takes as given
     inner, size = within.inner, jnp.sum(within.weigh(data, fitted).population)
     adjustments = measure.adjustment, asking.guard
 

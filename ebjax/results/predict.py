@@ -47,7 +47,8 @@ def predict(weighting: Weighting, data: Any) -> pd.Series:
     for group, arm, root in weighting.roots():
         new = np.flatnonzero((groups == group) & (arms == arm))
         old = np.flatnonzero((fitted_groups == group) & (prepared.arms.codes == arm))
-        units = fitted[prepared.arms.codes == arm].mean(), fitted[old].sum() / prepared.sampling[old].sum()
+        whole_arm = prepared.arms.codes == arm
+        units = fitted[whole_arm].mean(), 1 / prepared.sampling[whole_arm].sum()
         floor, cap = _limits(weighting.data, units[0], units[1] * prepared.sampling[old])
         free = (fitted[old] < cap * (1 - 1e-9)) & (fitted[old] > floor * (1 + 1e-9))
         anchor = old[np.argmax(np.where(free, fitted[old], 0.0))]

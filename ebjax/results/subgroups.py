@@ -40,11 +40,11 @@ class Subgroups(NamedTuple):
             if lacking[code].any():
                 arms = question.sampling.arms.codes[rows][shares > 0]
                 absent = np.setdiff1d(np.arange(len(question.arms.levels)), arms).tolist()
-                why = (
-                    f"It has no {question.arms.describe(absent[0])}."
-                    if absent
-                    else question.why_undefined(measure, reading, analysis.parts[code])
-                )
+                if absent:  # a fit of its own would give the figures of the other arms
+                    why = f"It has no {question.arms.describe(absent[0])}."
+                else:
+                    why = question.why_undefined(measure, reading, analysis.parts[code])
+                    lacking[code] = True
                 undefined.append((groups.levels[code], why))
         evidence = Evidence(*np.where(lacking, np.nan, evidence))
         return cls(evidence, question.by_construction(analysis, evidence), undefined)

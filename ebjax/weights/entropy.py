@@ -101,14 +101,14 @@ def _bounds(data: Data) -> list[Array]:
 
     if not data.bounded:
         return []
-    even = shares((data.sampling > 0) * (1.0 if data.row_weights is None else data.row_weights))
-    even *= 1.0 if data.cap_factors is None else data.cap_factors
+    by_rows, by_sampling = (1.0, 1.0) if data.limit_factors is None else data.limit_factors
+    even = shares(data.counts) * by_rows
     cap, floor = (
         1 + even if data.max_weight is None else data.max_weight * even,
         even * (0.0 if data.min_weight is None else data.min_weight),
     )
     if data.ratio_bounds is not None:
-        low, high = data.ratio_bounds[:, None] * shares(data.mass)
+        low, high = data.ratio_bounds[:, None] * shares(data.mass) * by_sampling
         return [jnp.minimum(cap, high), jnp.maximum(floor, low)]
     return [cap] if data.min_weight is None else [cap, floor]
 

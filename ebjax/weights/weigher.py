@@ -18,7 +18,7 @@ from ebjax.weights.layout import ByArm, ByGroup
 
 T = TypeVar("T")
 _FEW_FIGURES = 4
-_ROW_FIELDS = ("sampling", "row_weights", "base", "scores", "emphasis", "features", "cap_factors")
+_ROW_FIELDS = ("sampling", "row_weights", "base", "scores", "emphasis", "features", "design", "limit_factors")
 
 
 class Data(NamedTuple):
@@ -33,9 +33,10 @@ class Data(NamedTuple):
     scores: Leaf | None = None  # (N,), known propensity scores, or cell numbers
     emphasis: Leaf | None = None  # (N,), Hirano, Imbens and Ridder's g(X)
     features: Terms | None = None  # of all N rows: what to match on, if not the terms
-    cap_factors: Leaf | None = (
-        None  # (N,), on `max_weight` and `min_weight`: the arm's mean weight over the group's
+    design: Leaf | None = (
+        None  # (N,), the sampling weights as given, if `sampling` scales them to the groups' sizes
     )
+    limit_factors: Leaf | None = None  # (2, N), in a group: see `Within.with_limit_factors`
     shift: Leaf | None = None  # (k,), added to the targets
     tolerance: Leaf | None = None  # (k,), in the terms' units
     max_weight: Leaf | None = None  # (), as a multiple of the arm's mean weight
@@ -45,6 +46,11 @@ class Data(NamedTuple):
     @property
     def mass(self) -> Array:
         return self.sampling if self.row_weights is None else self.sampling * self.row_weights
+
+    @property
+    def counts(self) -> Array:
+        """How many times each row counts."""
+        return (self.sampling > 0) * (1.0 if self.row_weights is None else self.row_weights)
 
     @property
     def arms(self) -> ByArm:
@@ -189,7 +195,7 @@ class Within(Weigher):
         return self.inner.reweights(arm)
 
     def fit(self, data: Data, start: Fitted | None = None, thorough: bool = True) -> Fitted:
-        return _fit_groups(self.inner, data, start, thorough)
+        return _fit_groups(self, data, start, thorough)
 
     def roots(self, fitted: Fitted) -> list[dict[int, Root]]:
         places = [(bucket, place) for bucket in fitted.detail for place in range(len(bucket.status))]
@@ -205,11 +211,43 @@ class Within(Weigher):
             weights = self.inner.weigh(data, fitted)
             return weights.times(jnp.sum(weights.population))
 
+        data = self.with_limit_factors(data)
         masses = data.terms.rowwise(_on_group(scaled, data), data.rows(), fitted.detail)
         return masses.times(1 / jnp.sum(masses.population))
 
     def leverages(self, data: Data, fitted: Fitted) -> Array:
+        data = self.with_limit_factors(data)
         return data.terms.rowwise(_on_group(self.inner.leverages, data), data.rows(), fitted.detail)
+
+    def with_limit_factors(self, data: Data) -> Data:
+        """Limits on the weights are about a whole arm. Multiplied by these, they are about its rows in one group.
+
+        Each is the group's share of the arm, over its share of the target population. The first, for `max_weight`
+        and `min_weight`, is a share of the rows. The second, for `ratio_bounds`, is of their sampling weights.
+        """
+        if not data.bounded:
+            return data
+
+        def sizes(group: Data, _: None) -> tuple[Array, Array]:
+            """(2, arms), and the population."""
+            sampling = group.sampling if group.design is None else group.design
+            counted = group.counts * jnp.stack([jnp.ones_like(sampling), sampling])
+            by_arm = jnp.stack([jnp.sum(part, axis=1) for part in group.arms.split(counted)], axis=1)
+            return by_arm, jnp.sum(self.inner.population(group))
+
+        arms, population = (
+            jnp.sum(part, axis=0) for part in data.terms.each(_on_group(sizes, data), data.rows())
+        )
+
+        def factors(group: Data, _: None) -> tuple[Array, ...]:
+            own_arms, own_population = sizes(group, None)
+            # A replicate may lose a group's whole population, whose weights then count for nothing.
+            ratios = (own_arms / arms) / jnp.maximum(own_population / population, 1e-12)
+            return tuple(ratios[:, arm_of(group)])
+
+        return data._replace(
+            limit_factors=jnp.stack(data.terms.rowwise(_on_group(factors, data), data.rows()))
+        )
 
 
 def _on_group(function: Callable[[Data, Tree], T], data: Data) -> Callable[[ByArm, Tree, Tree], T]:
@@ -217,9 +255,10 @@ def _on_group(function: Callable[[Data, Tree], T], data: Data) -> Callable[[ByAr
 
 
 @Program
-def _fit_groups(inner: Weigher, data: Data, start: Fitted | None, thorough: bool) -> Fitted:
+def _fit_groups(within: Within, data: Data, start: Fitted | None, thorough: bool) -> Fitted:
+    data = within.with_limit_factors(data)
     assert isinstance(data.terms, ByGroup)
-    fit = _on_group(lambda one, start: inner.fit(one, start, thorough), data)
+    fit = _on_group(lambda one, start: within.inner.fit(one, start, thorough), data)
     fits = data.terms.by_bucket(fit, data.rows(), None if start is None else start.detail)
     return Fitted(worst(*(bucket.status for bucket in fits)), fits)
 

@@ -101,3 +101,18 @@ def test_a_categorical_of_0_and_1_is_still_one_risk():
     data = small().assign(event=lambda rows: pd.Categorical(np.where(rows.y > 5, "1", "0")))
     fit = ebjax.balance(data, "d ~ a + b")
     assert fit.effect("event").estimate == pytest.approx(fit.effect(data.y > 5).estimate)
+
+
+def test_limits_are_about_the_whole_arm_and_follow_the_row_weights(nhefs):
+    formula = "qsmk ~ age + wt71"
+    controls = nhefs.qsmk == 0
+    fit = ebjax.balance(nhefs, formula, by="sex", ratio_bounds=(0.5, 1.8))
+    ratios = fit.weights[controls] / fit.weights[controls].mean()
+    assert_allclose([ratios.min(), ratios.max()], [0.5, 1.8])
+    assert_allclose(fit.predict(nhefs), fit.weights)
+
+    function, inputs = ebjax.balance(nhefs, formula, by="sex", max_weight=1.7).estimator(OUTCOME)
+    twice = controls & (nhefs.sex == "0")
+    doubled = ebjax.balance(pd.concat([nhefs, nhefs[twice]]), formula, by="sex", max_weight=1.7)
+    found = function(inputs._replace(row_weights=1.0 + twice.to_numpy()))
+    assert float(found) == pytest.approx(doubled.effect(OUTCOME).estimate)
