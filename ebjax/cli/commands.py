@@ -21,6 +21,7 @@ from ebjax.errors import DataError
 from ebjax.fitting.primer import worked_examples
 from ebjax.frames.arms import Arms
 from ebjax.report.summary import Summary
+from ebjax.results.appendix import check_page_path
 
 _Fit = TypeVar("_Fit", ebjax.Fit, ebjax.Calibration)
 _WEIGHTING = (
@@ -163,8 +164,7 @@ def _resampling(args: Namespace) -> dict[str, Any]:
 def _outcome(args: Namespace, *needing: str) -> Any:
     """What is asked for: a name, a list of them, a statistic or nothing. `needing` are options that need one."""
     names = list(dict.fromkeys(args.outcome))
-    if args.report and args.report.suffix.lower() not in (".html", ".htm"):
-        raise DataError(f"--report writes a web page, so {args.report} should end in .html.")
+    check_page_path(args.report)
     if sum(map(bool, [names, args.survival, args.regression])) > 1 or (args.at and args.up_to is not None):
         raise DataError(
             "Ask for one thing: --outcome, --regression, or --survival alone or with --at or --up-to."

@@ -8,10 +8,9 @@ from typing import Any
 from ebjax.cli.table import Labels
 from ebjax.cli.value_labels import with_label
 from ebjax.errors import DataError
-from ebjax.frames.arms import Arms
+from ebjax.frames.arms import MOST_ARMS, Arms
 from ebjax.frames.columns import spelling
 
-_MOST_ARMS = 20  # beyond these the column is a dose, and `balance` says so
 _CONTROL = re.compile(
     r"^(0|n)$|\b(no|not|non\w*|never|neither|without|false|absent|off|un(treated|exposed|vaccinated)"
     r"|[ck]ontr[oô]l\w*|ctrl|compar\w+|reference|placebo|sham|usual|standard|tau|wait\w*|baseline"
@@ -27,7 +26,7 @@ def check_treated(
     name: str, codes: Sequence[Any], labels: Labels, treated: str | None, compares_all: bool
 ) -> None:
     """`codes` are those that rows have, in order. With `compares_all`, three arms or more need no treated one."""
-    if not 2 <= len(codes) <= _MOST_ARMS:
+    if not 2 <= len(codes) <= MOST_ARMS:  # with more it is a dose, and `balance` says so
         return
     if treated is not None:
         by_label = [code for code in codes if code in labels and spelling(labels[code]) == spelling(treated)]

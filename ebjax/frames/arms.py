@@ -9,7 +9,7 @@ from ebjax.errors import DataError, listing
 from ebjax.frames.columns import Categories, Variable, Vector, as_categories, as_number, is_binary, spelling
 from ebjax.statistics.statistic import Contrasts
 
-_MOST_ARMS = 20
+MOST_ARMS = 20
 _INDICATOR_LEVELS = ({"0", "1"}, {"false", "true"})
 
 
@@ -58,7 +58,7 @@ def read_arms(name: str, values: Variable, estimand: str, treated: Any) -> Arms:
     codes, levels = found.codes, found.levels
     if len(levels) == 1:
         raise DataError(f"The treatment {name!r} is {levels[0]!r} in every row used, so one group is empty.")
-    if len(levels) > _MOST_ARMS:
+    if len(levels) > MOST_ARMS:
         raise DataError(
             f'The treatment {name!r} has {len(levels):,} values. For a dose, pass estimand="dose".'
         )
@@ -74,7 +74,7 @@ def read_arms(name: str, values: Variable, estimand: str, treated: Any) -> Arms:
         choices = " or ".join(f"treated={level!r}" for level in levels)
         otherwise = ', or pass estimand="ATE" to compare them all' if len(levels) > 2 else ""
         raise DataError(
-            f"The treatment {name!r} has the values {listing(levels, _MOST_ARMS)}. "
+            f"The treatment {name!r} has the values {listing(levels, MOST_ARMS)}. "
             f"Say which is the treated one, with {choices}{otherwise}."
         )
     if len(levels) > 2:
@@ -92,7 +92,7 @@ def _find_treated(name: str, arms: Categories, treated: Any) -> int:
     alike = [position for position, level in enumerate(arms.levels) if as_number(level) == number]
     if len(alike) != 1:
         raise DataError(
-            f"treated={treated!r} is not a value of {name!r}, which has {listing(arms.levels, _MOST_ARMS)}."
+            f"treated={treated!r} is not a value of {name!r}, which has {listing(arms.levels, MOST_ARMS)}."
         )
     return alike[0]
 

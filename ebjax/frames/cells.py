@@ -14,6 +14,9 @@ from ebjax.errors import DataError
 from ebjax.frames.columns import Vector
 
 _FEWEST_SAMPLED = 30  # rows, below which a weighted table is not taken for a sample unasked
+_MOST_DISTINCT = (
+    2 / 3
+)  # values a row, in a column that divides a table. Age by sex has a half, or a little more
 _TIES_EXPECTED = 10  # among a sample's rows, at which none at all would be a chance of 1 in 20,000
 
 
@@ -28,14 +31,14 @@ def has_one_row_a_cell(table: pd.DataFrame, covariates: Sequence[Hashable], weig
     dimensions = []
     for name in (*covariates, *others):
         codes = _codes(table[name])
-        if codes.max() >= len(table) / 2:  # a measurement or an ID, and no way to divide a table
+        if codes.max() >= _MOST_DISTINCT * len(table):  # a measurement or an ID, and no way to divide a table
             if name in covariates:
                 break
             continue
         finer = pd.factorize(cells * (codes.max() + 1) + codes)[0]
         if finer.max() > cells.max():  # and so not a second spelling of an earlier column
             cells = finer
-            dimensions.append(np.bincount(codes) / len(table))
+            dimensions.append(np.bincount(codes))
         if cells.max() + 1 == len(table):
             if _is_no_accident(dimensions, len(table)):
                 return True
@@ -59,9 +62,10 @@ def _lists_its_values(values: pd.Series) -> bool:
 
 
 def _is_no_accident(dimensions: list[Vector], rows: int) -> bool:
-    """That no two rows are alike. `dimensions` has the shares of the rows by each column's values."""
+    """That no two rows are alike. `dimensions` has the counts of the rows by each column's values."""
     fills_the_table = 2 * rows >= math.prod(map(len, dimensions))
-    ties_expected = math.comb(rows, 2) * math.prod(shares @ shares for shares in dimensions)
+    chances_of_a_tie = [counts @ (counts - 1) / (rows * (rows - 1)) for counts in dimensions]
+    ties_expected = math.comb(rows, 2) * math.prod(chances_of_a_tie)
     return fills_the_table or ties_expected >= _TIES_EXPECTED
 
 

@@ -84,8 +84,7 @@ def prepare_transport(
     shares = mass / mass.sum()
     prepared = replace(prepared, targets=regressors.sums([shares]))
     if population_rows is None and population_weights is not None:
-        used = table if theirs.kept is None else table.iloc[theirs.kept]
-        cells = has_one_row_a_cell(used, parsed.covariates, theirs.named.get("sampling_weights"))
+        cells = has_one_row_a_cell(table, parsed.covariates, theirs.named.get("sampling_weights"))
         population_rows = "cells" if cells else "sample"
     if population_rows == "cells":
         return prepared

@@ -56,12 +56,12 @@ def vetted(statistic: Statistic, measure: Measure, shares: Vector, sizes: Collec
                 "Leave out smooth=True, and its standard error comes from a bootstrap."
             ) from error
         return replace(measure, smooth=False)
-    if statistic.smooth and (missed == 1 or np.isnan(missed)):
+    if statistic.smooth and ((missed == 1) | np.isnan(missed)).any():
         raise DataError(
             f"The gradient of the statistic {statistic.name} is zero or undefined, so it gives no standard error. "
             "Leave out smooth=True, and that comes from a bootstrap."
         )
-    return replace(measure, smooth=bool(statistic.smooth or missed < MOST_MISSED))
+    return replace(measure, smooth=bool(statistic.smooth or (missed < MOST_MISSED).all()))
 
 
 def _captured(statistic: Statistic, measure: Measure, sizes: Collection[int] = ()) -> Measure:
@@ -110,7 +110,7 @@ def _missed_by_gradient(measure: Measure, weights: Weights) -> Array:
 
 
 def missed_by_gradient(function: Callable[[Array], Array], rows: int) -> Array:
-    """The share of a function's changes that its gradient fails to add up to, for the worst of its figures.
+    """The share of a function's changes that its gradient fails to add up to, by figure; 1 if that is zero.
 
     `function` takes a factor on each row's weight. The factors move along random paths, about as far as
     sampling moves them. However curved a smooth function is, its change is the integral of its slope. A
@@ -125,5 +125,5 @@ def missed_by_gradient(function: Callable[[Array], Array], rows: int) -> Array:
         return last - first, jnp.tensordot(_NODE_WEIGHTS, slopes, 1)
 
     changes, integrals = lax.map(along, jnp.arange(_PATHS))
-    size = jnp.linalg.norm(changes, axis=0)
-    return jnp.max(jnp.where(size > 0, jnp.linalg.norm(changes - integrals, axis=0) / size, jnp.inf))
+    missed = jnp.linalg.norm(changes - integrals, axis=0) / jnp.linalg.norm(changes, axis=0)
+    return jnp.where(jnp.all(integrals == 0, axis=0), 1.0, missed)

@@ -1,14 +1,17 @@
 """An effect within each level of `by=`, which must pass every check that it would in a fit of its own."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from jax import Array
 
 from ebjax.errors import DataError, listing
 from ebjax.inference.intervals import Evidence
 from ebjax.results.question import Question
 from ebjax.runtime.machine import Vector
+from ebjax.weights.layout import Membership
 
 
 class Subgroups(NamedTuple):
@@ -28,24 +31,17 @@ class Subgroups(NamedTuple):
         lacking = ~np.isfinite(evidence.value)
         undefined = []
         for code, rows in enumerate(_slots_by_level(question)):
-            measure = question.measure.of_rows(rows)
-            reading = question.reading._replace(columns=measure.columns)
-            shares = question.weighting.shares[rows]
-            try:
-                question.statistic.check(measure, reading, shares, question.arms.describe)
-            except DataError as reason:
+            arms = question.sampling.arms.codes[rows]
+            present = np.unique(arms[question.weighting.shares[rows] > 0])
+            reason = _refusal(question, rows, present, analysis.parts[code], bool(lacking[code].any()))
+            if reason is not None:
                 lacking[code] = True
-                undefined.append((groups.levels[code], str(reason)))
-                continue
-            if lacking[code].any():
-                arms = question.sampling.arms.codes[rows][shares > 0]
-                absent = np.setdiff1d(np.arange(len(question.arms.levels)), arms).tolist()
-                if absent:  # a fit of its own would give the figures of the other arms
-                    why = f"It has no {question.arms.describe(absent[0])}."
-                else:
-                    why = question.why_undefined(measure, reading, analysis.parts[code])
-                    lacking[code] = True
-                undefined.append((groups.levels[code], why))
+            # Without an arm, a fit of its own would give the figures of the other arms.
+            if absent := np.setdiff1d(np.arange(len(question.arms.levels)), present).tolist():
+                reason = f"It has no {question.arms.describe(absent[0])}."
+                lacking[code] |= not question.measure.by_arm
+            if reason is not None and lacking[code].any():
+                undefined.append((groups.levels[code], reason))
         evidence = Evidence(*np.where(lacking, np.nan, evidence))
         return cls(evidence, question.by_construction(analysis, evidence), undefined)
 
@@ -62,6 +58,23 @@ class Subgroups(NamedTuple):
                 "A subgroup has no standard error without a gradient, or with one row or cluster in an arm."
             )
         return notes
+
+
+def _refusal(question: Question, rows: Vector, present: Vector, parts: Array, not_finite: bool) -> str | None:
+    """What a fit of these slots alone would say, in which only the `present` arms exist."""
+    measure = question.measure.of_rows(rows)
+    reading = question.reading._replace(columns=measure.columns)
+    complete = len(present) == len(question.arms.levels)
+    if not complete:
+        measure = replace(
+            measure, arms=Membership(np.searchsorted(present, measure.arms.codes), len(present))
+        )
+    shares = question.weighting.shares[rows]
+    try:
+        question.statistic.check(measure, reading, shares, lambda arm: question.arms.describe(present[arm]))
+    except DataError as reason:
+        return str(reason)
+    return question.why_undefined(measure, reading, parts) if complete and not_finite else None
 
 
 def why_no_subgroups(question: Question) -> str | None:

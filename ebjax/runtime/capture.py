@@ -30,7 +30,13 @@ _CALLBACKS = {"pure_callback", "io_callback"}
 # value of this context has them all traced afresh.
 _occasion = jax.make_user_context(default_value=0)
 _occasions = itertools.count(1)
-_in_this_process: "weakref.WeakValueDictionary[str, Capture]" = weakref.WeakValueDictionary()
+
+
+class _Traces(dict[Hashable, "_Trace"]):
+    """By the shapes of the arguments."""
+
+
+_in_this_process: weakref.WeakValueDictionary[str, _Traces] = weakref.WeakValueDictionary()  # by digest
 
 
 class Capture:
@@ -49,10 +55,10 @@ class Capture:
         self.function = function
         self._examples = list({_shapes(one): jax.tree.map(_outline, one) for one in examples}.values())
         self._with_derivatives = with_derivatives
-        self._traces: dict[Hashable, _Trace] | None = self._trace()
-        self.calls_python = any(trace.primitives & _CALLBACKS for trace in self._traces.values())
-        self.digest = os.urandom(32).hex() if self.calls_python else _digest(self._traces)
-        _in_this_process[self.digest] = self
+        traces = self._trace()
+        self.calls_python = any(trace.primitives & _CALLBACKS for trace in traces.values())
+        self.digest = os.urandom(32).hex() if self.calls_python else _digest(traces)
+        self._traces: _Traces | None = _in_this_process.setdefault(self.digest, traces)
 
     def __call__(self, *arguments: Tree) -> Tree:
         if self._traces is None:
@@ -72,17 +78,17 @@ class Capture:
         """A trace cannot be pickled, so the function goes in its place."""
         return vars(self) | {"_traces": None}
 
-    def _trace(self) -> "dict[Hashable, _Trace]":
+    def _trace(self) -> _Traces:
         with jax.enable_x64(True), _occasion(next(_occasions)):
-            return {
-                _shapes(one): _Trace.of(self.function, one, self._with_derivatives) for one in self._examples
-            }
+            return _Traces(
+                (_shapes(one), _Trace.of(self.function, one, self._with_derivatives))
+                for one in self._examples
+            )
 
-    def _recovered(self) -> "dict[Hashable, _Trace]":
+    def _recovered(self) -> _Traces:
         """After unpickling, the function must prove to be what it was."""
-        original = _in_this_process.get(self.digest)
-        if original is not None and original._traces is not None:
-            return original._traces
+        if (original := _in_this_process.get(self.digest)) is not None:
+            return original
         traces = self._trace()
         if not self.calls_python and _digest(traces) != self.digest:
             raise Error(
@@ -153,7 +159,7 @@ class _Trace:
             yield from self.pull_back.contents()
 
 
-def _digest(traces: dict[Hashable, _Trace]) -> str:
+def _digest(traces: _Traces) -> str:
     digest = hashlib.sha256()
     with jax.enable_x64(True):
         for trace in traces.values():

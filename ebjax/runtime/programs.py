@@ -48,7 +48,7 @@ class Program(Generic[P, T]):
         if keywords:
             raise TypeError(f"A program takes its arguments by position, not as {', '.join(keywords)}.")
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments)):
-            return self.function(*arguments, **keywords)
+            return self.function(*arguments)  # type: ignore[call-arg]
         return jax.tree.map(np.asarray, self.on_device(*arguments))
 
     def on_device(self, *arguments: Tree) -> T:

@@ -34,6 +34,8 @@ class Checkpoint:
     stored: Description  # of every cell that the folder has held
     # By cell, as `spelt`: the last code that was known to give its saved numbers.
     confirmed: dict[str, Provenance] = field(default_factory=dict)
+    # Cells whose estimates are confirmed, but whose files have other code's intervals or format.
+    outdated: set[str] = field(default_factory=set)
 
     @classmethod
     def read(cls, folder: str | os.PathLike[str]) -> "Checkpoint":
@@ -48,7 +50,7 @@ class Checkpoint:
             outcomes = list(map(tuple, manifest["outcomes"]))
             stored = Description(cells, outcomes, manifest["logged"], manifest["seed"], manifest["level"])
             confirmed = {cell: Provenance(**by) for cell, by in manifest.get("confirmed", {}).items()}
-            return cls(Path(folder), stored, confirmed)
+            return cls(Path(folder), stored, confirmed, set(manifest.get("outdated", ())))
         except (OSError, json.JSONDecodeError, KeyError, TypeError) as error:
             raise DataError(f"{folder} is not a readable checkpoint: {error}") from None
 
@@ -59,7 +61,8 @@ class Checkpoint:
 
         folder = Path(path)
         self = cls._of_study(folder, study)
-        if self._has_all_of(study) and not self._in_doubt(planner):
+        # This traces every cell of the folder, so it comes before the lock is held.
+        if not self._in_doubt(study, planner) and self._has_all_of(study):
             return self  # with nothing written, so that a finished study opens from a read-only folder
         with _naming_failures(folder):
             folder.mkdir(parents=True, exist_ok=True)
@@ -100,43 +103,60 @@ class Checkpoint:
         counts = {key: cell.replicates for key, cell in self._records().items()}
         return all(counts.get(spelt(cell.values), 0) >= cell.replicates for cell in study.cells)
 
-    def _in_doubt(self, planner: Planner) -> list[Cell]:
-        """The cells that other code saved, whether or not they are in today's grid."""
+    def _in_doubt(self, study: Description, planner: Planner) -> list[Cell]:
+        """The cells that other code saved, whether or not they are in today's grid; and its outdated ones."""
+        to_renew = self.outdated & {spelt(cell.values) for cell in study.cells}
         found = []
         for key, cell in self._records().items():
             try:
                 provenance = planner.plan(cell.values).provenance
             except DataError as error:
                 raise self._refusal(f"this code cannot run its cell {key}") from error
-            if self.confirmed.get(key) != provenance:
+            if self.confirmed.get(key) != provenance or key in to_renew:
                 found.append(cell.values)
         return found
 
     def _confirm(self, study: Description, planner: Planner) -> None:
         """Cells in doubt must prove that today's code gives their numbers. Nothing is saved unless all do."""
-        in_doubt = self._in_doubt(planner)
+        in_doubt = self._in_doubt(study, planner)
         in_grid = {spelt(cell.values) for cell in study.cells}
         # An edit of the user's may touch one replicate in a million. If only ebjax is new, a sample is enough.
-        upgraded = [cell for cell in in_doubt if self._has_same_source(cell, planner)]
-        edited = [cell for cell in in_doubt if not self._has_same_source(cell, planner)]
-        unproven = edited + self._failing_a_sample(upgraded, planner)
+        upgraded = [
+            cell
+            for cell in in_doubt
+            if self._has_same_source(cell, planner) and spelt(cell) not in self.outdated
+        ]
+        unproven = [cell for cell in in_doubt if cell not in upgraded] + self._failing_a_sample(
+            upgraded, planner
+        )
 
         saved, done = self.load(unproven)
         for cell, marks in zip(unproven, done, strict=True):
-            if spelt(cell) not in in_grid and not marks.any():  # another process may be about to save some
-                raise self._refusal(f"other code began its cell {spelt(cell)}")
+            edited = spelt(cell) in self.confirmed and not self._has_same_source(cell, planner)
+            if edited and not marks.any() and spelt(cell) not in in_grid:
+                raise DataError(
+                    f"Other code began the cell {spelt(cell)} of {self.folder}, and may be about to save it. If that "
+                    "run is over, and this is the same study, run it once with that cell in the grid."
+                )
+        with_other_limits = set()
         for span, found in planner.stream(unproven, done, "Checking"):
             results = saved[span.job][span.first : span.first + span.size]
             if not _agree(found, results, ["value", "se"]):
                 raise self._refusal("draw or an estimator now gives other numbers")
+            if not _agree(found, results, ["low", "high"]):
+                with_other_limits.add(span.job)
             results[:] = found
 
-        # Cells that go on take today's intervals. The others stay as they were saved.
-        for cell, results, marks in zip(unproven, saved, done, strict=True):
-            if spelt(cell) in in_grid:
-                self._put([self._records()[spelt(cell)]._replace(code=planner.plan(cell).provenance.code)])
-                for first, last in marked_runs(marks):
-                    self.save(cell, first, results[first:last])
+        # Cells that go on take today's intervals. The others stay as they were saved, until they go on.
+        for place, cell in enumerate(unproven):
+            record = self._records()[key := spelt(cell)]
+            if key in in_grid:
+                self.outdated.discard(key)
+                self._put([record._replace(code=planner.plan(cell).provenance.code)])
+                for first, last in marked_runs(done[place]):
+                    self.save(cell, first, saved[place][first:last])
+            elif place in with_other_limits or not record.code or not done[place].any():
+                self.outdated.add(key)
 
     def _has_same_source(self, cell: Cell, planner: Planner) -> bool:
         before = self.confirmed.get(spelt(cell))
@@ -171,6 +191,7 @@ class Checkpoint:
             "format": FORMAT,
             **self.stored._asdict(),
             "cells": [cell._asdict() for cell in self.stored.cells],
+            "outdated": sorted(self.outdated),
             "confirmed": {cell: by._asdict() for cell, by in self.confirmed.items()},
         }
         with _naming_failures(path := self.folder / "study.json"), atomically(path) as scratch:

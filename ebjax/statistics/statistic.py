@@ -114,7 +114,13 @@ class Measure:
         rows = shares, self.arms.codes, *self.columns
         if not self.by_arm:
             return of(*rows).reshape(1, -1)
-        return jnp.stack([of(*own).ravel() for own in self.arms.each(*rows)])
+        by_arm = self.arms.each(*rows)
+        parts = jnp.stack([of(*own).ravel() for own in by_arm])
+        if self.arms.edges is not None:  # each was weighted by itself, and so has weight
+            return parts
+        # A subgroup or a replicate may lack an arm, whose survival would then be 1.
+        has_weight = jnp.stack([jnp.any(own[0] != 0) for own in by_arm])
+        return jnp.where(has_weight[:, None], parts, jnp.nan)
 
     def figures(self, parts: Array) -> Array:
         """Contrast by outcome, flattened."""

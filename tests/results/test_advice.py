@@ -130,6 +130,8 @@ def test_cells_are_told_from_samples(nhefs):
     for table, covariates in (counted("age", "sex"), ["age", "sex"]), (by_region, ["sex"]):
         assert has_one_row_a_cell(table, covariates, "n")
     assert has_one_row_a_cell(pd.DataFrame({"age": range(25, 75), "n": 9}), ["age"], "n")
+    by_age = pd.DataFrame({"age": np.repeat(range(25, 75), 2), "sex": ["f", "m"] * 50, "n": 9})
+    assert has_one_row_a_cell(by_age.drop([3, 96, 98]), ["age", "sex"], "n")  # its empty cells left out
     for size in 30, 100, 1000:
         for seed in range(10):
             sample = nhefs.sample(size, random_state=seed).assign(n=1)

@@ -116,3 +116,11 @@ def test_limits_are_about_the_whole_arm_and_follow_the_row_weights(nhefs):
     doubled = ebjax.balance(pd.concat([nhefs, nhefs[twice]]), formula, by="sex", max_weight=1.7)
     found = function(inputs._replace(row_weights=1.0 + twice.to_numpy()))
     assert float(found) == pytest.approx(doubled.effect(OUTCOME).estimate)
+
+
+def test_a_subgroup_that_lacks_an_arm_says_so():
+    data = small().assign(time=np.arange(240.0), died=True, d=lambda rows: rows.d & rows.c)
+    cal = ebjax.calibrate(data, {"a": 42}, by="c")
+    curve = statistics.survival("time", "died", 100)
+    assert "In False: It has no treated rows." in words(cal.effect(curve, treatment="d"))
+    assert cal.mean(curve, by="d").subgroups.estimate.isna().tolist() == [False, True, False, False]

@@ -1,5 +1,6 @@
 """A user's function is captured when it is handed over, and every later result comes from that capture."""
 
+import copy
 import functools
 import pickle
 import weakref
@@ -103,6 +104,15 @@ def test_an_unpickled_result_keeps_its_function_or_says_that_it_cannot(monkeypat
     assert changed.estimate == effect.estimate
     with pytest.raises(ebjax.Error, match="computes something else in this process"):
         _ = changed.means_se
+
+
+def test_a_copy_keeps_its_capture_though_an_equal_one_has_come_and_gone():
+    array = np.ones(500)
+    function = reading(array)["directly"]
+    first = Capture(function, [(X[:, None].T,)])
+    Capture(function, [(X[:, None].T,)])
+    array *= 2
+    assert_allclose(programs.call(copy.deepcopy(first), X[:, None].T), X.sum())
 
 
 def test_a_statistic_that_calls_back_to_python_is_finished_at_once(monkeypatch):

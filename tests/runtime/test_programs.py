@@ -3,6 +3,8 @@
 import re
 
 import jax.numpy as jnp
+import numpy as np
+import pandas as pd
 import pytest
 
 import ebjax
@@ -45,3 +47,25 @@ def test_the_main_programs_stay_small(nhefs, budget, monkeypatch):
     monkeypatch.setattr(programs, "_kept", programs._Kept())
     ebjax.balance(nhefs, FORMULA).bootstrap(OUTCOME, 2)
     assert {name: sizes[name] for name in budget if sizes[name] > budget[name]} == {}
+
+
+def test_a_large_model_holds_few_copies_of_its_rows(monkeypatch):
+    """Of XLA's plan for the program, which is not run."""
+    needs = []
+
+    def refusing(floats, *_):
+        needs.append(floats)
+        raise MemoryError
+
+    rng = np.random.default_rng(0)
+    rows, terms = 2**14, 40
+    data = pd.DataFrame(
+        {"d": rng.random(rows) < 0.5, "x": rng.random(rows), "g": rng.integers(0, terms, rows)}
+    )
+    fit = ebjax.balance(data.assign(y=rng.random(rows) < 0.5), "d ~ x")
+    monkeypatch.setenv("EBJAX_CACHE", "off")
+    monkeypatch.setattr(programs, "_ENTRIES_AT_ONCE", 2 * rows)  # as for half a million rows
+    monkeypatch.setattr(programs, "check_memory", refusing)
+    with pytest.raises(MemoryError):
+        fit.effect(ebjax.statistics.regression("y ~ C(g)", "binomial"))
+    assert needs[0] < 4.5 * rows * terms

@@ -88,6 +88,16 @@ def test_format_1_resumes_and_keeps_the_cells_that_are_not_run_again(tmp_path):
     after = ebjax.load_study(folder).estimates
     assert after.query("design == 1").equals(resumed) and len(resumed) == 18
     assert_array_equal(after.query("design == 3"), before.query("design == 3"))
+    later = ebjax.studies.hainmueller([3], [300], [1], ["EB"], replicates=9, checkpoint=folder).estimates
+    assert_array_equal(ebjax.load_study(folder).estimates.query("design == 3"), later)
+
+
+def test_an_old_folder_resumes_though_another_of_its_cells_was_never_begun(tmp_path):
+    folder = shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "study")
+    (folder / "1-0-4.npy").unlink()
+    for design in 1, 3:
+        ebjax.studies.hainmueller([design], [300], [1], ["EB"], replicates=4, checkpoint=folder)
+    assert len(ebjax.load_study(folder).estimates.dropna()) == 24
 
 
 def test_a_failed_write_names_the_path_and_the_cause(tmp_path, monkeypatch):
@@ -172,6 +182,7 @@ def test_an_upgrade_that_moves_the_intervals_replaces_them_all(tmp_path, monkeyp
     first = run(1000, checkpoint=tmp_path).estimates
     monkeypatch.setattr(planner, "OUR_CODE", "the next release")
     monkeypatch.setattr(intervals, "critical_value", lambda level, freedom: np.full_like(freedom, 3.0))
+    run(1000, [0.2], checkpoint=tmp_path)  # as a job array would, one cell before the other
     resumed = run(1000, checkpoint=tmp_path).estimates
     assert resumed.estimate.equals(first.estimate)
     theirs = resumed.query("estimator == 'mine'")

@@ -197,5 +197,6 @@ def test_the_user_can_say_whether_it_is_smooth():
     fit = ebjax.balance(small(), SMALL)
     rough = ebjax.Statistic(gap, "y", smooth=False)
     assert fit.effect(rough).se == pytest.approx(fit.bootstrap("y", variance="asymptotic").se)
-    with pytest.raises(ebjax.DataError, match=r"zero or undefined.*Leave out smooth=True"):
-        fit.effect(ebjax.Statistic(median, "y", by_arm=True, smooth=True))
+    for outcome in "y", small().y > 3:  # the second's median never moves
+        with pytest.raises(ebjax.DataError, match=r"zero or undefined.*Leave out smooth=True"):
+            fit.effect(ebjax.Statistic(median, outcome, by_arm=True, smooth=True))
