@@ -145,7 +145,10 @@ def _tolerance(problem: Problem) -> np.ndarray:
     variances = [_variances(plain[rows], problem.sampling[rows]) for rows in arms]
     allowed = asked * np.sqrt(np.mean(variances, axis=0))
     if fitting.has_dose:  # the tolerance is a correlation, and the means are kept exactly
-        of_powers = np.sqrt(_variances(_powers(problem), problem.sampling))
+        both = np.column_stack([_powers(problem), plain])
+        deviations = np.sqrt(np.diag(np.cov(both.T, aweights=problem.sampling, bias=True)))  # as in Pearson's
+        of_powers, of_terms = np.split(deviations, [fitting.dose_moments])
+        allowed = asked * of_terms
         return np.concatenate([0 * of_powers, 0 * allowed, np.outer(of_powers, allowed).ravel()])
     both_arms_move = len(problem.arms) > 1 and (problem.focal is None or fitting.observed)
     return allowed / 2 if both_arms_move else allowed

@@ -68,7 +68,7 @@ def balance(args: Namespace) -> Any:
         plan = {"replicates": args.bootstrap or 0, "seed": args.seed}
         analyses = {
             (getattr(one, "name", one), contrast): fit.sensitivity(one, contrast=contrast, **plan, **options)
-            for one in (outcome if isinstance(outcome, list) else [outcome])
+            for one in effect._question.each_outcome
             for contrast in effect._question.contrasts
         }
     output = _output(args, fit, effect, bootstrap, analyses)

@@ -166,6 +166,10 @@ def compare(
             effect = fit().effect(outcome, variance=variance)
         except (InfeasibleError, ConvergenceError) as error:
             return np.nan, np.nan, np.nan, np.nan, str(error)
+        if isinstance(effect.estimate, pd.Series):
+            raise DataError(
+                f"compare takes one outcome. Name one level of it: {listing(effect.estimate.index)}."
+            )
         return effect.estimate, effect.se, *effect.ci, ""
 
     return pd.DataFrame(

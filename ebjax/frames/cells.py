@@ -20,8 +20,24 @@ _MOST_DISTINCT = (
 _TIES_EXPECTED = 10  # among a sample's rows, at which none at all would be a chance of 1 in 20,000
 
 
-def has_one_row_a_cell(table: pd.DataFrame, covariates: Sequence[Hashable], weights: Hashable) -> bool:
-    """`covariates` are the formula's columns. The table may be divided by others too."""
+def has_one_row_a_cell(table: pd.DataFrame, covariates: Sequence[Hashable], weights: pd.Series) -> bool:
+    """`covariates` are the formula's columns. It is an error if the table could be either."""
+    if _is_crossed(table, covariates, weights.name):
+        return True
+    # Cells need not be a neat crossing: a column may follow from another, or hold the cells' means.
+    counts = (weights.dropna() % 1 == 0).all()
+    shares = np.isclose(weights.sum(), [1, 100], rtol=0.02).any()
+    could_be_cells = (counts or shares) and weights.nunique() > 1 and not table.duplicated(covariates).any()
+    if could_be_cells or len(table) < _FEWEST_SAMPLED:
+        raise DataError(
+            f"The target population has {len(table):,} weighted rows. If they are all of its cells, as in a census, "
+            'pass population_rows="cells". If they are a sample, whose error counts, pass population_rows="sample".'
+        )
+    return False
+
+
+def _is_crossed(table: pd.DataFrame, covariates: Sequence[Hashable], weights: Hashable) -> bool:
+    """Whether it has a row for each combination of the `covariates`, and perhaps of other columns too."""
     if len(table) == 1 or (len(covariates) == 1 and _lists_its_values(table[covariates[0]])):
         return True
     others = [
@@ -40,14 +56,7 @@ def has_one_row_a_cell(table: pd.DataFrame, covariates: Sequence[Hashable], weig
             cells = finer
             dimensions.append(np.bincount(codes))
         if cells.max() + 1 == len(table):
-            if _is_no_accident(dimensions, len(table)):
-                return True
-            break
-    if len(table) < _FEWEST_SAMPLED:
-        raise DataError(
-            f"The target population has {len(table)} weighted rows. If they are all of its cells, as in a census, "
-            'pass population_rows="cells". If they are a sample, whose error counts, pass population_rows="sample".'
-        )
+            return _is_no_accident(dimensions, len(table))
     return False
 
 

@@ -17,6 +17,7 @@ from ebjax.errors import DataError, listing
 from ebjax.frames.dates import DATE_LIKE, as_days, day_number, has_time_dtype
 from ebjax.runtime.machine import Vector
 
+INDICATOR_LEVELS = frozenset({"0", "1", "false", "true"})  # as `spelling` gives them
 _NUMBER_LIKE = re.compile(r"[-+(\u2212]?\s*[$€£¥]?\s*[-+]?[\d.,'\s]*\d[\d.,'\s]*[%$€£)]?")
 _ZERO_PADDED = re.compile(r"0\d[\d.-]*")
 _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")

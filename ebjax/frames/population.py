@@ -9,7 +9,7 @@ import pandas as pd
 from ebjax.errors import DataError, check_choice
 from ebjax.frames.arms import one_arm
 from ebjax.frames.cells import has_one_row_a_cell
-from ebjax.frames.columns import Categories, Variable, as_frame
+from ebjax.frames.columns import Categories, Variable, aligned, as_frame, as_numbers
 from ebjax.frames.covariates import Encoding, read_columns
 from ebjax.frames.formula import parse, right_side
 from ebjax.frames.prepare import Prepared, formula_terms
@@ -84,7 +84,9 @@ def prepare_transport(
     shares = mass / mass.sum()
     prepared = replace(prepared, targets=regressors.sums([shares]))
     if population_rows is None and population_weights is not None:
-        cells = has_one_row_a_cell(table, parsed.covariates, theirs.named.get("sampling_weights"))
+        given = aligned(table, population_weights, "population_weights")
+        weights = pd.Series(as_numbers(given, "population_weights"), name=given.name)
+        cells = has_one_row_a_cell(table, parsed.covariates, weights)
         population_rows = "cells" if cells else "sample"
     if population_rows == "cells":
         return prepared

@@ -17,6 +17,7 @@ from ebjax.weights.weigher import Weights, normalised
 
 _MOST_STEPS = 200
 _SHORTEST_STEP = 1e-3
+_UNBOUNDED = 1000.0  # a log ratio whose exponential is infinite, but which can be compared and ranked
 
 
 class Cells(NamedTuple):
@@ -113,8 +114,19 @@ def climb(model: Confounding, weights: Weights, strength: Leaf, sign: Leaf, posi
     first = weights.shares if position is None else low + position * (high - low)
     ones = jnp.ones(1 if cells is None else cells.number)
     top = lax.while_loop(goes_on, step, _Ascent(first, first, -jnp.inf * ones, ones, jnp.array(0)))
-    value = top.scores[0] if cells is None else sign * model.measure(_moved(model, weights, top.at))[0]
+    value = (
+        top.scores[0]
+        if cells is None
+        else sign * figure_of(model.measure, model.measure.parts(_moved(model, weights, top.at)))
+    )
     return Peak(value, jnp.where(high > low, (top.at - low) / (high - low), 0.0), top.scores)
+
+
+def figure_of(measure: Measure, parts: Array) -> Array:
+    """An adjusted mean can pass 0 on the way to a bound, and a ratio is then unbounded."""
+    if measure.scale == "difference":
+        return measure.figures(parts)[0]
+    return jnp.clip(measure.figures(jnp.maximum(parts, 0.0))[0], -_UNBOUNDED, _UNBOUNDED)
 
 
 def _scores(model: Confounding, weights: Weights) -> Array:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ebjax.inference.bounds import Confounding, weight_range
+from ebjax.inference.bounds import Confounding, figure_of, weight_range
 from ebjax.solver.terms import Terms
 from ebjax.weights.layout import ByArm
 from ebjax.weights.weigher import Weights, normalised
@@ -29,7 +29,7 @@ def sharp_bounds(model: Confounding, weights: Weights) -> Array:
 
         rows = measure.columns[0], weights.shares, *weight_range(model, weights, strength)
         parts = measure.parts(weights) + jnp.sum(model.terms.each(gains, rows), axis=0)[:, None]
-        return measure.figures(parts if measure.scale == "difference" else jnp.maximum(parts, 0.0))[0]
+        return figure_of(measure, parts)
 
     assert model.strengths is not None
     cases = jnp.repeat(model.strengths, 2), jnp.tile(jnp.array([-1.0, 1.0]), len(model.strengths))

@@ -77,7 +77,8 @@ class Calibration(WeightedSample):
         if len(own._question.labels) > 1:
             raise DataError(
                 f"versus is one published estimate, for one outcome and contrast, but {len(own._question.labels)} "
-                f"figures were asked for: {listing(own._question.labels)}. Ask for each with its own comparator."
+                f"figures were asked for: {listing(own._question.labels)}. Ask for one at a time; "
+                "for a level's share, by that label."
             )
         (value, se), scale = versus, own._question.measure.scale
         odds = treatment is None and scale == "odds_ratio"

@@ -211,6 +211,8 @@ class Effect(Printable):
             how = "The statistic has no useful gradient, so the standard error is from a bootstrap"
         if question.sampling.clusters:
             how += f", with {question.units}"
+        if question.sampling.target is not None:
+            how += ", and the target's table as a sample"
         logged = " It is of the log." * (question.measure.scale != "difference")
         adjusted = " The means are adjusted by regression within each arm." * (question.adjusters is not None)
         return f"{100 * question.level:g}% {self._kind()}. {how}.{logged}{adjusted}"

@@ -21,7 +21,6 @@ from ebjax.results.question import ask
 from ebjax.results.resampling import Plan
 from ebjax.results.sample import WeightedSample
 from ebjax.results.sensitivity import Sensitivity
-from ebjax.statistics.statistic import Statistic
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -149,12 +148,10 @@ class Fit(WeightedSample):
         resampling = resampling_options(options)
         question = ask(self._weighting, outcome, **options)
         bootstrap = self.bootstrap(outcome, **resampling, **options) if resampling else None
-        effect, outcomes = Effect._of(question), [outcome]
-        if question.reading.several and not isinstance(outcome, Statistic):
-            outcomes = [one for one in outcome if one not in self._weighting.prepared.covariates]
+        effect = Effect._of(question)
         analyses = (
             partial(self.sensitivity, one, **{"contrast": contrast, **options})
-            for one in outcomes
+            for one in question.each_outcome
             for contrast in question.contrasts
         )
         return write_report(

@@ -7,15 +7,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ebjax.errors import DataError
-from ebjax.frames.columns import Categories, aligned, as_categories, as_variable, column, spelling
+from ebjax.errors import DataError, check_choice
+from ebjax.frames.columns import (
+    INDICATOR_LEVELS,
+    Categories,
+    aligned,
+    as_categories,
+    as_variable,
+    column,
+    spelling,
+)
 from ebjax.frames.prepare import Prepared
 from ebjax.results.weighting import Weighting
 from ebjax.statistics.means import Means, Slopes
 from ebjax.statistics.statistic import Statistic
 
 MOST_LEVELS = 100  # of a column whose shares, or means by level, are asked for
-_INDICATOR_LEVELS = {"0", "1", "false", "true"}
 
 
 def as_statistic(weighting: Weighting, outcome: Any) -> Statistic:
@@ -38,8 +45,9 @@ def as_statistic(weighting: Weighting, outcome: Any) -> Statistic:
         raise DataError("Name at least one outcome.")
 
     names = [name for name in given if np.ndim(name) == 0]
-    if prepared.arms.name in names:
+    if {prepared.arms.name, f"C({prepared.arms.name})"} & set(names):
         raise DataError(f"{prepared.arms.name!r} is the treatment, so it cannot be the outcome too.")
+    given = [_one_level(prepared, one) for one in given]
     indicators = [_indicators(prepared, one) for one in given]
     # A list may show balanced periods beside the others, as an event study does. Shares may show a margin.
     if names and set(names) <= set(prepared.covariates) and not any(indicators):
@@ -54,6 +62,17 @@ def as_statistic(weighting: Weighting, outcome: Any) -> Statistic:
     return Means(outcomes, several, weighting.weigher.normalised)
 
 
+def _one_level(prepared: Prepared, outcome: Any) -> Any:
+    """A label such as "size[large]" stands for that level's indicator. Any other outcome stands for itself."""
+    data = prepared.rows.data
+    label = isinstance(outcome, str) and outcome not in data and re.fullmatch(r"(.+?)\[.*\]", outcome)
+    if not label or label[1] not in data or label[1] == prepared.arms.name:
+        return outcome
+    levels = {one.name: one for one in _indicators(prepared, f"C({label[1]})")}
+    check_choice("The level", outcome, levels)
+    return levels[outcome]
+
+
 def _indicators(prepared: Prepared, outcome: Any) -> list[pd.Series]:
     """One for each level of a Categorical, of text, or of C(name). None for numbers: labels are never averaged."""
     rows = prepared.rows
@@ -64,7 +83,7 @@ def _indicators(prepared: Prepared, outcome: Any) -> list[pd.Series]:
         return []
     # The mean of 0 and 1 is a share already. A calibration lists both, if they are text.
     lists_both = prepared.estimand == "calibration" and isinstance(found.levels[0], str)
-    if set(map(spelling, found.levels)) <= _INDICATOR_LEVELS and not (wrapped or lists_both):
+    if set(map(spelling, found.levels)) <= INDICATOR_LEVELS and not (wrapped or lists_both):
         return []
     if len(found.levels) > MOST_LEVELS:
         raise DataError(

@@ -72,6 +72,14 @@ class Question:
         """Of figures that are each of one domain: which."""
         return np.argmax(self.measure.contrasts, axis=1).tolist()
 
+    @property
+    def each_outcome(self) -> list[Any]:
+        """What to ask for, to have the outcomes of a list, or the levels of a categorical, one at a time."""
+        if not self.statistic.is_mean:
+            return [self.statistic]
+        covariates = self.weighting.prepared.covariates
+        return [one for one in self.statistic.columns if not (isinstance(one, str) and one in covariates)]
+
     def labelled(self, values: Vector, name: str) -> Any:
         """A float for a single figure, and else a Series."""
         return float(values[0]) if self.index is None else pd.Series(values, self.index, name=name, copy=True)
@@ -108,6 +116,10 @@ class Question:
         if self.index is None:
             return self
         name, labels = self.arms.name, self.reading.labels
+        if len(self.labels) == 1 and self.arms.compared:
+            return replace(self, reading=self.reading._replace(several=False))
+        if self.statistic.is_mean and len(labels) > 1:
+            raise DataError(f"{purpose} is of one effect: name one outcome, of {listing(labels)}.")
         own = [
             place
             for place, label in enumerate(labels)

@@ -8,9 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ebjax.errors import DataError
+from ebjax.errors import DataError, listing
 from ebjax.frames.arms import Arms
-from ebjax.frames.columns import as_categories, as_numbers, missing_rows, require_complete, subset
+from ebjax.frames.columns import (
+    INDICATOR_LEVELS,
+    as_categories,
+    as_numbers,
+    missing_rows,
+    require_complete,
+    spelling,
+    subset,
+)
 from ebjax.frames.contrasts import model_terms
 from ebjax.frames.covariates import Encoding, read_columns
 from ebjax.frames.formula import parse_model
@@ -39,6 +47,13 @@ class Frame:
     def numbers(self, column: Any) -> tuple[Hashable, Vector]:
         prepared = self.weighting.prepared
         series = prepared.rows.series(column, "outcome")
+        if isinstance(series.dtype, pd.CategoricalDtype):
+            levels = as_categories(series).levels
+            if not set(map(spelling, levels)) <= INDICATOR_LEVELS:
+                raise DataError(
+                    f"{series.name!r} is a Categorical, and a statistic would take its labels ({listing(levels, 3)}) "
+                    "for amounts. If they are, convert it with astype(float). If not, pass the indicator of a level."
+                )
         return series.name, prepared.layout.gather(self._complete(series.name, as_numbers(series, "outcome")))
 
     def design(self, formula: str) -> tuple[Vector, dict[str, Vector]]:

@@ -130,10 +130,12 @@ class Checkpoint:
             upgraded, planner
         )
 
+        edited = [cell for cell in unproven if spelt(cell) in self.confirmed]
+        edited = [cell for cell in edited if not self._has_same_source(cell, planner)]
+
         saved, done = self.load(unproven)
         for cell, marks in zip(unproven, done, strict=True):
-            edited = spelt(cell) in self.confirmed and not self._has_same_source(cell, planner)
-            if edited and not marks.any() and spelt(cell) not in in_grid:
+            if cell in edited and not marks.any() and spelt(cell) not in in_grid:
                 raise DataError(
                     f"Other code began the cell {spelt(cell)} of {self.folder}, and may be about to save it. If that "
                     "run is over, and this is the same study, run it once with that cell in the grid."
@@ -141,16 +143,16 @@ class Checkpoint:
         with_other_limits = set()
         for span, found in planner.stream(unproven, done, "Checking"):
             results = saved[span.job][span.first : span.first + span.size]
-            if not _agree(found, results, ["value", "se"]):
+            if not _agree(found, results, ["value", "se", "truth"]):
                 raise self._refusal("draw or an estimator now gives other numbers")
             if not _agree(found, results, ["low", "high"]):
                 with_other_limits.add(span.job)
             results[:] = found
 
-        # Cells that go on take today's intervals. The others stay as they were saved, until they go on.
+        # An edit reaches every cell. After an upgrade, a cell stays as it was saved until it is run again.
         for place, cell in enumerate(unproven):
             record = self._records()[key := spelt(cell)]
-            if key in in_grid:
+            if key in in_grid or cell in edited:
                 self.outdated.discard(key)
                 self._put([record._replace(code=planner.plan(cell).provenance.code)])
                 for first, last in marked_runs(done[place]):

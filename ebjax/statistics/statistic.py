@@ -192,10 +192,11 @@ class Statistic:
                 jax.eval_shape(
                     lambda *given: found.append(self.function(*given)), weights, source.arms.codes, *columns
                 )
-        except (TypeError, IndexError) as error:
+        except (TypeError, IndexError, ValueError) as error:
             raise DataError(
                 f"Cannot trace the statistic {self.name} with JAX: {str(error).splitlines()[0]} It must take weights, "
-                f"arm and {len(columns)} column(s), and use jax.numpy, with masks in place of selected rows."
+                f"arm and {len(columns)} column(s), and use jax.numpy, with masks in place of selected rows. "
+                "An array with a value for each row must be one of those columns."
             ) from error
         several = isinstance(found[0], Mapping)
         numbers = list(found[0].values()) if several else found

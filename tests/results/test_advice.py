@@ -120,6 +120,9 @@ def test_a_small_weighted_table_must_say_what_it_is():
 
 
 def test_cells_are_told_from_samples(nhefs):
+    def are_cells(table, covariates):
+        return has_one_row_a_cell(table, covariates, table.n)
+
     def counted(*names):
         return nhefs.groupby(list(names), observed=True).size().reset_index(name="n")
 
@@ -128,16 +131,22 @@ def test_cells_are_told_from_samples(nhefs):
         label=by_region.sex.map({"0": "men", "1": "women"}), share=by_region.n / 1566
     )
     for table, covariates in (counted("age", "sex"), ["age", "sex"]), (by_region, ["sex"]):
-        assert has_one_row_a_cell(table, covariates, "n")
-    assert has_one_row_a_cell(pd.DataFrame({"age": range(25, 75), "n": 9}), ["age"], "n")
+        assert are_cells(table, covariates)
+    assert are_cells(pd.DataFrame({"age": range(25, 75), "n": 9}), ["age"])
     by_age = pd.DataFrame({"age": np.repeat(range(25, 75), 2), "sex": ["f", "m"] * 50, "n": 9})
-    assert has_one_row_a_cell(by_age.drop([3, 96, 98]), ["age", "sex"], "n")  # its empty cells left out
+    assert are_cells(by_age.drop([3, 96, 98]), ["age", "sex"])  # its empty cells left out
+    for unclear in (
+        counted("age").assign(old=lambda rows: rows.age > 40),
+        counted("age").drop(7).assign(old=1),
+    ):
+        with pytest.raises(ebjax.DataError, match="population_rows"):
+            are_cells(unclear, ["age", "old"])
     for size in 30, 100, 1000:
         for seed in range(10):
             sample = nhefs.sample(size, random_state=seed).assign(n=1)
             for covariates in ["sex"], ["wt71"], ["age", "sex"], ["age", "wt71", "education"]:
-                assert not has_one_row_a_cell(sample, covariates, "n")
-                assert not has_one_row_a_cell(sample[[*covariates, "n"]], covariates, "n")
+                assert not are_cells(sample, covariates)
+                assert not are_cells(sample[[*covariates, "n"]], covariates)
 
 
 def test_a_table_as_the_target_takes_a_formula_as_a_fit_does():

@@ -124,3 +124,17 @@ def test_a_subgroup_that_lacks_an_arm_says_so():
     curve = statistics.survival("time", "died", 100)
     assert "In False: It has no treated rows." in words(cal.effect(curve, treatment="d"))
     assert cal.mean(curve, by="d").subgroups.estimate.isna().tolist() == [False, True, False, False]
+
+
+def test_one_level_of_a_categorical_can_be_named_wherever_one_outcome_is_needed():
+    data = small().assign(size=np.resize(["large", "small", "tiny"], 240), grade=pd.Categorical([2, 3] * 120))
+    fit = ebjax.balance(data, "d ~ a + b")
+    for ask in fit.sensitivity, fit.frontier, lambda name: ebjax.compare(data, "d ~ a + b", name):
+        with pytest.raises(ebjax.DataError, match=r"one .*'size\[large\]', 'size\[small\]'"):
+            ask("size")
+    assert fit.sensitivity("size[large]").bounds(2) == fit.sensitivity(data["size"] == "large").bounds(2)
+    assert fit.report("grade").count("Sensitivity: ATT of d on grade[") == 2
+    with pytest.raises(ebjax.DataError, match="take its labels"):
+        fit.effect(ebjax.Statistic(lambda weights, arm, y: weights @ y, "grade"))
+    with pytest.raises(ebjax.DataError, match="is the treatment"):
+        fit.effect("C(d)")

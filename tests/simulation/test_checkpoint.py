@@ -188,3 +188,20 @@ def test_an_upgrade_that_moves_the_intervals_replaces_them_all(tmp_path, monkeyp
     theirs = resumed.query("estimator == 'mine'")
     assert_allclose(theirs.ci_high, theirs.estimate + 3 * theirs.se)
     assert ebjax.load_study(tmp_path).estimates.equals(resumed)
+
+
+def test_an_edit_of_the_limits_or_the_truth_reaches_cells_that_are_not_run(tmp_path):
+    def study(shift, margin, truth):
+        def with_truth(key, shift):
+            return draw(key, 100, shift)._replace(truth=truth)
+
+        def own(sample, weights):
+            return ebjax.Estimate(sample.y[0], 1.0, sample.y[0] - margin, sample.y[0] + margin)
+
+        ebjax.simulate(with_truth, {"own": own}, None, {"shift": [shift]}, 8, checkpoint=tmp_path)
+
+    study(0.2, margin=2.0, truth=1.0)
+    study(0.5, margin=1.0, truth=1.0)
+    assert_allclose(ebjax.load_study(tmp_path).summary().width, [2, 2])
+    with pytest.raises(ebjax.DataError, match="now gives other numbers"):
+        study(0.7, margin=1.0, truth=3.0)
