@@ -38,10 +38,28 @@ def study(replicates):
     return lambda: ebjax.studies.hainmueller([1], [1500], [1], ["EB"], replicates)
 
 
+def _with_levels_and_times(rows):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(rows)
+    columns = {"x": x, "d": 0.3 * x + rng.logistic(size=rows) > 0, "g": rng.integers(89, size=rows)}
+    data = pd.DataFrame(columns).assign(time=rng.exponential(size=rows), event=rng.random(rows) < 0.6)
+    return ebjax.balance(data, "d ~ x")
+
+
+def model(rows):
+    fitted = _with_levels_and_times(rows)
+    return lambda: fitted.effect(ebjax.statistics.regression("event ~ d + x + C(g)", "binomial"))
+
+
+def survival_plot(rows):
+    fitted = _with_levels_and_times(rows)
+    return lambda: fitted.plot_survival("time", "event")
+
+
 def main():
-    cases = [("fit", 10**6), ("fit", 10**7), ("levels", 0), ("levels", 490)] + [
-        (job, n) for job in ("bootstrap", "study") for n in (1000, 100_000)
-    ]
+    cases = [("fit", 10**6), ("fit", 10**7), ("levels", 0), ("levels", 490)]
+    cases += [("model", 500_000), ("survival_plot", 500_000)]
+    cases += [(job, n) for job in ("bootstrap", "study") for n in (1000, 100_000)]
     rows = []
     for job, size in cases:
         peak, time = map(

@@ -26,6 +26,7 @@ def measure(name):
         "targets and rows": best(reported) / one_fit,
         "solve and gradient in all inputs": everything / one_fit,
         "default analysis": best(lambda: fit.sensitivity("y").summary()) / one_fit,
+        "bounds by search": best(lambda: fit.sensitivity("y", adjust=True).bounds(2)) / one_fit,
     }
 
 
