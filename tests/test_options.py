@@ -21,6 +21,7 @@ from bench.options_oracle.sample import EVERY_VALUE, MEETINGS
 SAMPLE = [6, 71, 103, 420, 422, 424, 468, 591, 685, 688, 739, 1408, 1487, 1841, 1844]
 SAMPLE += [2091, 2265, 2276, 2607, 2657, 3336, 4969]
 LIMITS_THAT_BIND_IN_SUBGROUPS = [1223, 2441]  # ratio_bounds, and max_weight
+A_TOTAL_UNDER_OVERLAP_WEIGHTS = [546]  # in a study
 PLAIN = Case(0, Fitting(), Question())
 
 
@@ -33,7 +34,7 @@ def quick_jit():
     jax.config.update("jax_disable_most_optimizations", usual)
 
 
-@pytest.mark.parametrize("number", SAMPLE + LIMITS_THAT_BIND_IN_SUBGROUPS)
+@pytest.mark.parametrize("number", SAMPLE + LIMITS_THAT_BIND_IN_SUBGROUPS + A_TOTAL_UNDER_OVERLAP_WEIGHTS)
 def test_a_combination_agrees_with_the_oracle(number):
     verdict = judge(draw_case(number))
     assert verdict.outcome == "agreed", str(verdict)

@@ -26,7 +26,7 @@ def has_one_row_a_cell(table: pd.DataFrame, covariates: Sequence[Hashable], weig
         return True
     # Cells need not be a neat crossing: a column may follow from another, or hold the cells' means.
     counts = (weights.dropna() % 1 == 0).all()
-    shares = np.isclose(weights.sum(), [1, 100], rtol=0.02).any()
+    shares = np.isclose(weights.sum(), [1, 100], rtol=0.005).any()
     could_be_cells = (counts or shares) and weights.nunique() > 1 and not table.duplicated(covariates).any()
     if could_be_cells or len(table) < _FEWEST_SAMPLED:
         raise DataError(

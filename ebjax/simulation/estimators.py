@@ -25,7 +25,7 @@ from ebjax.weights.entropy import INSIDE, Entropy
 from ebjax.weights.layout import ByArm
 from ebjax.weights.matching import DISTANCES, Matching
 from ebjax.weights.propensity import MODELS, Propensity
-from ebjax.weights.weigher import Data, Weigher, normalised, unless_failed
+from ebjax.weights.weigher import Data, Fitted, Weigher, normalised, unless_failed
 
 P = ParamSpec("P")
 _FOCAL_ARM = {"ATT": 1, "ATUT": 0, "ATC": 0, "ATE": None}
@@ -77,9 +77,15 @@ class Recipe(NamedTuple):
         return data._replace(scores=sample.score if self.known else None)
 
     def measure(
-        self, template: Measure, adjust: Picked | None, sample: Arranged, columns: tuple[Array, ...]
+        self,
+        template: Measure,
+        adjust: Picked | None,
+        sample: Arranged,
+        columns: tuple[Array, ...],
+        fitted: Fitted | None,
     ) -> Measure:
-        total = jnp.sum(self.weigher.population(self.data(sample)))
+        """`fitted` is of the sample as drawn, without row weights."""
+        total = self.weigher.size(self.data(sample), fitted)
         return replace(template, columns=columns, total=total, adjustment=self.adjustment(adjust, sample))
 
     def adjustment(self, picked: Picked | None, sample: Arranged, guard: bool = False) -> Adjustment | None:
@@ -135,10 +141,9 @@ class Estimator:
             data = recipe.data(arranged)._replace(
                 row_weights=None if row_weights is None else source.layout.take(floats(row_weights))
             )
-            fitted, measure = (
-                self.weigher.fit(data),
-                recipe.measure(template, adjust, arranged, reading.columns),
-            )
+            fitted = self.weigher.fit(data)
+            as_drawn = fitted if row_weights is None else None
+            measure = recipe.measure(template, adjust, arranged, reading.columns, as_drawn)
             values = unless_failed(fitted, measure(self.weigher.weigh(data, fitted)))
             values = values if measure.scale == "difference" else jnp.exp(values)
             return dict(zip(map(str, reading.labels), values, strict=True)) if reading.several else values[0]

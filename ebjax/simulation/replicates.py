@@ -41,11 +41,11 @@ class Asked(NamedTuple):
     replicates: int  # of its bootstrap; 0 for none
     by_part: bool = False
 
-    def on(self, sample: Arranged, columns: tuple[Array, ...]) -> tuple[Measure, Sampling]:
+    def on(self, sample: Arranged, columns: tuple[Array, ...], fitted: Fitted) -> tuple[Measure, Sampling]:
         sampling = self.sampling
         if sample.cluster is not None:
             sampling = Sampling(sample.cluster, sampling.count, sampling.arms, len(sample.cluster))
-        return self.recipe.measure(self.measure, self.adjust, sample, columns), sampling
+        return self.recipe.measure(self.measure, self.adjust, sample, columns, fitted), sampling
 
 
 class Work(NamedTuple):
@@ -73,7 +73,9 @@ def _assess(asked: Asked, one: tuple[Arranged, tuple[Array, ...], Fitted]) -> Ar
     (sample, columns, fitted), recipe, weigher = one, asked.recipe, asked.recipe.weigher
     data = recipe.data(sample)
     guard = recipe.adjustment(asked.guard, sample, True) if weigher.leaves_imbalance(data) else None
-    analysis = analyse(weigher, data, fitted, Asking(*asked.on(sample, columns), guard, asked.by_part), None)
+    analysis = analyse(
+        weigher, data, fitted, Asking(*asked.on(sample, columns, fitted), guard, asked.by_part), None
+    )
     evidence = analysis.evidence
     if asked.variance == "asymptotic":
         evidence = jnp.stack([evidence[:, 0], jnp.sqrt(jnp.diag(analysis.asymptotic.figures))], axis=-1)
@@ -87,7 +89,7 @@ def _bootstrap(
     shared: tuple[Asked, Leaf], one: tuple[tuple[Arranged, tuple[Array, ...], Fitted], Leaf]
 ) -> Array:
     (asked, key), ((sample, columns, fitted), index) = shared, one
-    (measure, sampling), weigher = asked.on(sample, columns), asked.recipe.weigher
+    (measure, sampling), weigher = asked.on(sample, columns, fitted), asked.recipe.weigher
     seed = streams.bits(lax.bitcast_convert_type(key, jnp.uint64), index)
     resample = Resample(weigher, asked.recipe.data(sample), fitted, sampling, "bayesian", seed)
 

@@ -185,6 +185,11 @@ class Propensity(Weigher):
     def fit(self, data: Data, start: Fitted | None = None, thorough: bool = True) -> Fitted:
         return _fit_score(self, *constant((data, start)))
 
+    def size(self, data: Data, fitted: Fitted | None) -> Array:
+        if not self.overlap and data.emphasis is None:
+            return super().size(data, fitted)
+        return jnp.sum(self.weigh(data, self.fit(data) if fitted is None else fitted).population)
+
     def stranded(self, data: Data, fitted: Fitted) -> Array:
         """The rows of the target population that are certain of their arm."""
         chances = self.model.chances(data, fitted)

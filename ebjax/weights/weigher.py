@@ -151,6 +151,10 @@ class Weigher:
     def population(self, data: Data) -> Array:
         return data.mass if self.focal is None else jnp.where(arm_of(data) == self.focal, data.mass, 0.0)
 
+    def size(self, data: Data, fitted: Fitted | None) -> Array:
+        """Of the target population, which is what each arm's final weights sum to. `fitted` may not be at hand."""
+        return jnp.sum(self.population(data))
+
     def targets(self, terms: ByArm, population: Array) -> Array:
         return terms.mean(population, None if self.focal is None else [self.focal])
 
