@@ -170,12 +170,14 @@ class Question:
     def by_construction(self, analysis: Analysis, evidence: Evidence) -> Vector:
         """The figures that the constraints fix, so that no sample could give another. They may be stacked."""
         se = np.hypot(evidence.plain, np.nan_to_num(evidence.outside))
-        fixed = se < _DUST * analysis.fixed_weights_se
+        level = np.fmax.reduce(np.abs(analysis.parts), axis=-2)
+        # An outcome that is constant in each arm has only round-off for either standard error.
+        size = np.tile(level, len(self.contrasts)) if self.measure.scale == "difference" else 1.0
+        fixed = (se < _DUST * analysis.fixed_weights_se) & (analysis.fixed_weights_se > 1e-12 * size)
         if not self.statistic.is_mean:
             return fixed
         # A constant, or a sum of the adjusters, has no error under fixed weights either.
         spread = np.array([np.std(y[:: len(y) // 10_000 + 1]) for y in self.measure.columns])
-        level = np.fmax.reduce(np.abs(analysis.parts), axis=-2)
         dust = _DUST * spread + 1e-13 * level
         if self.measure.scale != "difference":
             dust = np.divide(dust, level, out=np.zeros_like(dust), where=level > 0)

@@ -138,3 +138,10 @@ def test_one_level_of_a_categorical_can_be_named_wherever_one_outcome_is_needed(
         fit.effect(ebjax.Statistic(lambda weights, arm, y: weights @ y, "grade"))
     with pytest.raises(ebjax.DataError, match="is the treatment"):
         fit.effect("C(d)")
+
+
+def test_arms_that_differ_in_every_row_are_not_called_balanced():
+    data = small()
+    fit = ebjax.balance(data, "d ~ a + b")
+    for outcome in data.d.to_numpy(), np.where(data.d, 10.73, 1.0), np.where(data.d, 1e6 + 0.1, 1e6 + 0.3):
+        assert fit.effect(outcome).p_value < 0.001
