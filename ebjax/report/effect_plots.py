@@ -66,10 +66,12 @@ def survival(
 
 
 def dose_response(
-    table: pd.DataFrame, doses: Any, labels: tuple[str, str], degree: int, ax: Axes | None
+    table: pd.DataFrame, doses: Any, labels: tuple[str, str], degree: int, logistic: bool, ax: Axes | None
 ) -> Axes:
     ax = styled(ax, *labels)
     shape = "a line: raise dose_moments for a curve" if degree == 1 else f"a polynomial of degree {degree}"
+    if logistic:
+        shape = f"a logistic curve of degree {degree}"
     ax.plot(table.index, table.estimate, color=BLUE, label=shape)
     ax.fill_between(table.index, table.ci_low, table.ci_high, color=BLUE, alpha=0.15, linewidth=0)
     ax.plot(

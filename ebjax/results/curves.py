@@ -66,8 +66,8 @@ def plot_dose_response(weighting: Weighting, outcome: Any, ax: Axes | None, **op
     )
     percentiles = np.quantile(doses, np.arange(1, 100) / 100)
     batches = _grid(weighting, 1, percentiles[0], percentiles[-1])
-    table = pd.concat(
-        [Effect._of(ask(weighting, dose_response(outcome, at), **options)).table() for at in batches]
-    )
+    questions = [ask(weighting, dose_response(outcome, at), **options) for at in batches]
+    table = pd.concat([Effect._of(question).table() for question in questions])
+    logistic = bool(questions[0].measure.shares)
     labels = prepared.arms.name, f"mean of {outcome if isinstance(outcome, str) else 'the outcome'}"
-    return effect_plots.dose_response(table, percentiles, labels, prepared.dose_moments, ax)
+    return effect_plots.dose_response(table, percentiles, labels, prepared.dose_moments, logistic, ax)

@@ -107,6 +107,10 @@ def test_the_dose_response_of_a_risk_is_logistic(nhefs):
         coefficients += np.linalg.solve(information, design.T @ (weights * (nhefs.death - risks)))
     assert_allclose(effect.estimate, expit(coefficients[0] + coefficients[1] * np.array([25, 60])))
     assert (effect.ci[0] > 0).all()
+    curve = fit.plot_dose_response("death").lines[0]
+    assert_allclose(curve.get_ydata(), expit(coefficients[0] + coefficients[1] * curve.get_xdata()))
+    assert "logistic" in curve.get_label()
+    plt.close("all")
 
 
 def test_figures_taken_a_few_at_a_time_are_the_same(nhefs, fit, monkeypatch):
