@@ -24,7 +24,8 @@ from ebjax.statistics.statistic import Measure
 
 GRADIENT = "asymptotic, from the gradient"
 OWN = "the estimator's own"
-_DRAWS_TRIED = 8
+_DRAWS_TRIED = 8  # for each outcome
+_LEAST_SMOOTH = 0.75  # the share of them in which the gradient must be of use
 Values = tuple[Vector, dict[str, Vector]]  # a cell's key, and those of its values that are traced
 
 
@@ -182,8 +183,9 @@ def _variance(name: str, estimator: Callable[..., Any], trial: Trial, values: Va
             missed_by_gradient(lambda weights: function(sample, weights), len(ones)),
         )
 
+    outcomes = len(jax.eval_shape(lambda: trial.sample(values, jnp.array(0))[0].outcomes))
     try:
-        indices = np.arange(_DRAWS_TRIED)
+        indices = np.arange(_DRAWS_TRIED * outcomes)
         value, steepest, weighted, doubled, missed = call(Capture(jax.vmap(evidence), [(indices,)]), indices)
     except NOT_DIFFERENTIABLE as error:
         return f"none: it cannot be differentiated in the row weights ({str(error).splitlines()[0]})"
@@ -192,7 +194,10 @@ def _variance(name: str, estimator: Callable[..., Any], trial: Trial, values: Va
         return "none: its gradient in the row weights is zero or undefined"
     if not np.allclose(weighted[tried], doubled[tried], 1e-6, 1e-3 * steepest[tried].min()):
         return "none: a row weight of 2 does not equal a doubled row"
-    if np.mean(missed[tried] < MOST_MISSED) < 0.75:
+    # Each outcome by itself, since smooth ones would outvote one that jumps.
+    outcome = indices[tried] % outcomes
+    smooth = np.bincount(outcome, missed[tried] < MOST_MISSED)
+    if np.any(smooth < _LEAST_SMOOTH * np.bincount(outcome)):
         return "none: it jumps as the row weights move, which its gradient misses. As a Statistic it gets a bootstrap"
     return GRADIENT
 

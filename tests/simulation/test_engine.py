@@ -160,3 +160,20 @@ def test_matching_takes_the_variance_asked_for():
 def test_a_regression_does_not_ignore_its_columns():
     with pytest.raises(ebjax.DataError, match="only with adjust=True"):
         estimators.regression(columns=[0])
+
+
+def test_smooth_outcomes_do_not_hide_one_that_jumps():
+    def with_ten_outcomes(key, n, shift):
+        sample = draw(key, n, shift)
+        return sample._replace(y={f"y{place}": sample.y + 100 * (place == 9) for place in range(10)})
+
+    def trimmed_if_large(sample, weights):
+        order = jnp.argsort(sample.y)
+        ranks = jnp.cumsum(weights[order]) / jnp.sum(weights)
+        low, high = sample.y[order][jnp.searchsorted(ranks, jnp.array([0.1003, 0.9003]))]
+        kept = (sample.y < 50) | ((sample.y > low) & (sample.y < high))
+        return jnp.average(sample.y, weights=weights * kept)
+
+    summary = run(8, [0.5], with_ten_outcomes, {"trimmed": trimmed_if_large}).summary()
+    assert summary.coverage.isna().all()
+    assert summary.variance.str.contains("which its gradient misses").all()
