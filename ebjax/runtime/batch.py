@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from ebjax.runtime.machine import Vector, cores, memory
-from ebjax.runtime.programs import Program, Tree, default_device, placed, working_bytes
+from ebjax.runtime.programs import Program, Tree, by_slices, default_device, placed, working_bytes
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -36,25 +36,8 @@ class _Chunked:
 @Program
 def _map_chunks(how: _Chunked, shared: Tree, varying: Tree, count: Array) -> Tree:
     """Several chunks in one call, which then pays once for its working memory and the trip to the device."""
-    size = len(jax.tree.leaves(varying)[0])
-    mapped = jax.jit(jax.vmap(lambda one: how.function(shared, one)))
-    if size == how.chunk:
-        return mapped(varying)
-
-    def cut(first: Array | int) -> Tree:
-        return jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, first, how.chunk), varying)
-
-    def fill(number: Array, results: Tree) -> Tree:
-        first = number * how.chunk
-        found = mapped(cut(first))
-        return jax.tree.map(
-            lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, first, 0), results, found
-        )
-
-    empty = jax.tree.map(
-        lambda leaf: lax.empty((size, *leaf.shape[1:]), leaf.dtype), mapped.eval_shape(cut(0))
-    )
-    return lax.fori_loop(0, -(-count // how.chunk), fill, empty)
+    mapped = jax.vmap(lambda one: how.function(shared, one))
+    return by_slices(mapped, varying, how.chunk, wanted=count)
 
 
 @functools.cache

@@ -5,7 +5,6 @@ of a larger program, or of a caller's `jit`.
 """
 
 import functools
-import math
 import os
 import threading
 import weakref
@@ -205,22 +204,36 @@ def choose(condition: Array, if_true: T, if_false: T) -> T:
     return jax.tree.map(lambda first, second: jnp.where(condition, first, second), if_true, if_false)
 
 
+def by_slices(
+    function: Callable[[Tree], T], whole: Tree, size: int, axis: int = 0, wanted: Array | None = None
+) -> T:
+    """`function` of each slice of `size` entries along an axis, with its results joined along their first.
+
+    If only the first entries are `wanted`, later slices are skipped, and their results are arbitrary.
+    """
+    length = jax.tree.leaves(whole)[0].shape[axis]
+    if size >= length:
+        return function(whole)
+    traced_once = jax.jit(function)
+
+    def cut(first: Array | int) -> Tree:
+        return jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, first, size, axis), whole)
+
+    def fill(number: Array, results: T) -> T:
+        first = number * size  # XLA slides the last slice back to fit
+        write = functools.partial(lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
+        return jax.tree.map(write, results, traced_once(cut(first)))
+
+    shapes = traced_once.eval_shape(cut(0))
+    empty = jax.tree.map(lambda leaf: lax.empty((length, *leaf.shape[1:]), leaf.dtype), shapes)
+    entries = length if wanted is None else wanted
+    slices = (entries + size - 1) // size
+    return lax.fori_loop(0, slices, fill, empty)
+
+
 def in_batches(function: Callable[[Tree], T], stacked: Tree, rows: int) -> T:
     """`vmap`, over only as many at a time as keeps down the memory of their vectors of so many `rows`."""
-    count = len(jax.tree.leaves(stacked)[0])
-    if count * rows <= _ENTRIES_AT_ONCE:
-        return jax.vmap(function)(stacked)
-    size = max(_ENTRIES_AT_ONCE // rows, 1)
-
-    def write_batch(number: Array, results: T) -> T:
-        # The last batch slides back to fit.
-        part = jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, number * size, size), stacked)
-        write = functools.partial(lax.dynamic_update_slice_in_dim, start_index=number * size, axis=0)
-        return jax.tree.map(write, results, jax.vmap(function)(part))
-
-    shapes = jax.eval_shape(jax.vmap(function), stacked)
-    empty = jax.tree.map(lambda leaf: lax.empty(leaf.shape, leaf.dtype), shapes)
-    return lax.fori_loop(0, math.ceil(count / size), write_batch, empty)
+    return by_slices(jax.vmap(function), stacked, max(_ENTRIES_AT_ONCE // rows, 1))
 
 
 @jax.custom_batching.custom_vmap

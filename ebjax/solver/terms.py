@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from ebjax.errors import DataError
 from ebjax.runtime.machine import check_memory
-from ebjax.runtime.programs import Leaf, constant, default_device, resident
+from ebjax.runtime.programs import Leaf, by_slices, constant, default_device, resident
 from ebjax.solver.linalg import Gram, Whitening
 
 T = TypeVar("T")
@@ -57,6 +57,13 @@ class Terms:
 
         zero = jnp.zeros((k, k))
         return Gram(add_block(0, zero) if size == n else lax.fori_loop(0, -(-n // size), add_block, zero))
+
+    def hessian(self, loss: Callable[[Array], Array], multipliers: Array) -> Gram:
+        """In the multipliers, of a convex `loss` of the scores that is a sum over the rows."""
+        scores = self.scores(multipliers)
+        # A row's slope depends on its own score alone, so moving them all gives each second derivative.
+        _, bends = jax.jvp(jax.grad(loss), (scores,), (jnp.ones_like(scores),))
+        return self.gram(jnp.maximum(bends, 0.0), None)
 
     def distances(self, whitening: Whitening, centre: Array | None) -> Array:
         """Each row's squared Mahalanobis distance from `centre`."""
@@ -112,15 +119,7 @@ class Terms:
         return -(-n // -(-n // max((2**15 if _on_cpu() else 2**26) // max(k, 1), 2 * k, 512)))
 
     def _by_block(self, function: Callable[[Self], Array]) -> Array:
-        size = self._block_size()
-        if size == self.rows:
-            return function(self)
-
-        def write_block(index: Array, result: Array) -> Array:
-            rows = jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, index * size, size, -1), self)
-            return lax.dynamic_update_slice_in_dim(result, function(rows), index * size, axis=0)
-
-        return lax.fori_loop(0, -(-self.rows // size), write_block, jnp.zeros(self.rows))
+        return by_slices(function, self, self._block_size(), axis=-1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A JAX array that is unpickled outside 64-bit mode silently becomes float32.

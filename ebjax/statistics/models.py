@@ -47,9 +47,7 @@ def _coefficients(loss: _Loss, weights: Array, y: Array, columns: Sequence[Array
 
     def curvature(params: Array, rows: _Rows) -> Gram:
         shares, y, design = rows
-        scores = params @ design
-        _, bends = jax.jvp(lambda at: jax.grad(loss)(at, shares, y), (scores,), (jnp.ones_like(scores),))
-        return Terms(design).gram(jnp.maximum(bends, 0.0), None)
+        return Terms(design).hessian(lambda scores: loss(scores, shares, y), params)
 
     shares = weights / jnp.sum(weights)
     means = constant(jnp.stack([shares @ x for x in columns]))

@@ -100,9 +100,7 @@ class BinaryRegression(KnownScore):
         return self._loss_at(seen.terms.scores(coefficients), seen)
 
     def _hessian(self, coefficients: Array, seen: _Observations) -> Gram:
-        index = seen.terms.scores(coefficients)
-        _, bends = jax.jvp(lambda at: jax.grad(self._loss_at)(at, seen), (index,), (jnp.ones_like(index),))
-        return seen.terms.gram(jnp.maximum(bends, 0.0), None)
+        return seen.terms.hessian(lambda index: self._loss_at(index, seen), coefficients)
 
     def fit(self, data: Data, start: Fitted | None) -> Fitted:
         from ebjax.solver.optimisers import Newton
