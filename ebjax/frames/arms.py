@@ -6,11 +6,18 @@ import numpy as np
 import pandas as pd
 
 from ebjax.errors import DataError, listing
-from ebjax.frames.columns import Categories, Variable, Vector, as_categories, as_number, is_binary, spelling
+from ebjax.frames.columns import (
+    Categories,
+    Variable,
+    Vector,
+    as_categories,
+    as_indicators,
+    as_number,
+    is_binary,
+)
 from ebjax.statistics.statistic import Contrasts
 
 MOST_ARMS = 20
-_INDICATOR_LEVELS = ({"0", "1"}, {"false", "true"})
 
 
 class Arms(NamedTuple):
@@ -67,8 +74,9 @@ def read_arms(name: str, values: Variable, estimand: str, treated: Any) -> Arms:
             f"{name!r} has {len(levels)} arms: use the ATE, or the ATT of the arm given as treated=."
         )
     chosen = None if treated is None else _find_treated(name, found, treated)
-    if chosen is None and set(map(spelling, levels)) in _INDICATOR_LEVELS:
-        chosen = int(spelling(levels[1]) in ("1", "true"))
+    indicators = as_indicators(levels) or []
+    if chosen is None and sorted(indicators) == [0, 1]:
+        chosen = indicators.index(1)
     if chosen is None and (len(levels) == 2 or estimand != "ATE"):
         # Every arm is offered: to suggest one would be to guess the effect's sign.
         choices = " or ".join(f"treated={level!r}" for level in levels)

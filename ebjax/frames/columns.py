@@ -17,7 +17,6 @@ from ebjax.errors import DataError, listing
 from ebjax.frames.dates import DATE_LIKE, as_days, day_number, has_time_dtype
 from ebjax.runtime.machine import Vector
 
-INDICATOR_LEVELS = frozenset({"0", "1", "false", "true"})  # as `spelling` gives them
 _NUMBER_LIKE = re.compile(r"[-+(\u2212]?\s*[$€£¥]?\s*[-+]?[\d.,'\s]*\d[\d.,'\s]*[%$€£)]?")
 _ZERO_PADDED = re.compile(r"0\d[\d.-]*")
 _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
@@ -264,6 +263,12 @@ def quoted(name: Hashable) -> str:
     text = str(name)
     plain = re.fullmatch(r"[^\W\d][\w.]*(\(.*\))?", text) and not any(map(keyword.iskeyword, text.split(".")))
     return text if plain else f"`{text}`"
+
+
+def as_indicators(levels: Iterable[object]) -> list[int] | None:
+    """The 0 or 1 that each level spells, as a digit or a truth value; None if any spells something else."""
+    digits = [_TRUTHS.get(text, text) for text in map(spelling, levels)]
+    return list(map(int, digits)) if set(digits) <= {"0", "1"} else None
 
 
 def as_number(value: object) -> float:

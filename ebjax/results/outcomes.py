@@ -9,13 +9,12 @@ import pandas as pd
 
 from ebjax.errors import DataError, check_choice
 from ebjax.frames.columns import (
-    INDICATOR_LEVELS,
     Categories,
     aligned,
     as_categories,
+    as_indicators,
     as_variable,
     column,
-    spelling,
 )
 from ebjax.frames.prepare import Prepared
 from ebjax.results.weighting import Weighting
@@ -83,7 +82,7 @@ def _indicators(prepared: Prepared, outcome: Any) -> list[pd.Series]:
         return []
     # The mean of 0 and 1 is a share already. A calibration lists both, if they are text.
     lists_both = prepared.estimand == "calibration" and isinstance(found.levels[0], str)
-    if set(map(spelling, found.levels)) <= INDICATOR_LEVELS and not (wrapped or lists_both):
+    if as_indicators(found.levels) is not None and not (wrapped or lists_both):
         return []
     if len(found.levels) > MOST_LEVELS:
         raise DataError(

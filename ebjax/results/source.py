@@ -11,12 +11,11 @@ import pandas as pd
 from ebjax.errors import DataError, listing
 from ebjax.frames.arms import Arms
 from ebjax.frames.columns import (
-    INDICATOR_LEVELS,
     as_categories,
+    as_indicators,
     as_numbers,
     missing_rows,
     require_complete,
-    spelling,
     subset,
 )
 from ebjax.frames.contrasts import model_terms
@@ -49,7 +48,7 @@ class Frame:
         series = prepared.rows.series(column, "outcome")
         if isinstance(series.dtype, pd.CategoricalDtype):
             levels = as_categories(series).levels
-            if not set(map(spelling, levels)) <= INDICATOR_LEVELS:
+            if as_indicators(levels) is None:
                 raise DataError(
                     f"{series.name!r} is a Categorical, and a statistic would take its labels ({listing(levels, 3)}) "
                     "for amounts. If they are, convert it with astype(float). If not, pass the indicator of a level."
