@@ -120,6 +120,10 @@ class Effect(Printable):
     @property
     def subgroups(self) -> pd.DataFrame:
         """With `by=`, the effects within each level; NaN where a level's own rows cannot give one."""
+        return self._subgroups.copy()
+
+    @cached_property
+    def _subgroups(self) -> pd.DataFrame:
         question = self._question
         prepared = question.weighting.prepared
         columns = question.columns(self._within.evidence, self._within.by_construction)
@@ -142,8 +146,7 @@ class Effect(Printable):
         if len(weighting.ess) == 1:
             table["ess"] = weighting.ess[0]
         if len(question.arms.levels) > 1:
-            own = question.arms is weighting.prepared.arms
-            by_arm = weighting.ess if own else sizes_of_arms(question)["ess"]
+            by_arm = weighting.ess_by(question.sampling.arms.codes)
             for level, ess in zip(question.arms.levels, by_arm, strict=True):
                 table[f"ess[{level}]"] = ess
         return table

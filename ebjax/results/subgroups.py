@@ -105,16 +105,13 @@ def rows_in_subgroups(question: Question) -> Vector:
 
 def sizes_of_arms(question: Question) -> pd.DataFrame:
     """The rows, clusters and effective sample size of each arm or domain."""
-    weighting = question.weighting
-    codes = question.arms.codes
-    shares = weighting.by_row
     clusters: Vector | float = np.nan
     if question.clustered:
         count = len(question.arms.levels)
         cells = np.unique(question.sampling.units * count + question.sampling.arms.codes)
         clusters = np.bincount(cells % count)
-    ess = np.bincount(codes, shares) ** 2 / np.bincount(codes, shares**2)
-    return pd.DataFrame({"rows": np.bincount(codes), "clusters": clusters, "ess": ess})
+    ess = question.weighting.ess_by(question.sampling.arms.codes)
+    return pd.DataFrame({"rows": np.bincount(question.arms.codes), "clusters": clusters, "ess": ess})
 
 
 def _slots_by_level(question: Question) -> list[Vector]:

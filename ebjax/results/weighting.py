@@ -84,10 +84,11 @@ class Weighting:
 
     @cached_property
     def ess(self) -> Vector:
-        arms = (
-            self.shares[self.prepared.layout.arms == arm] for arm in range(len(self.prepared.arms.levels))
-        )
-        return np.array([shares.sum() ** 2 / np.einsum("i,i", shares, shares) for shares in arms])
+        return self.ess_by(self.prepared.layout.arms)
+
+    def ess_by(self, codes: Vector) -> Vector:
+        """Kish's effective sample size of each set of rows that a row vector of `codes` numbers."""
+        return np.bincount(codes, self.shares) ** 2 / np.bincount(codes, self.shares**2)
 
     def roots(self) -> list[tuple[int, int, Root]]:
         """Each entropy solve, with its group and arm."""
