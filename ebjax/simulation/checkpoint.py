@@ -36,6 +36,10 @@ class Checkpoint:
     confirmed: dict[str, Provenance] = field(default_factory=dict)
     # Cells whose estimates are confirmed, but whose files have other code's intervals or format.
     outdated: set[str] = field(default_factory=set)
+    _places: dict[str, int] = field(init=False)  # by cell: its place in `stored`, which numbers its files
+
+    def __post_init__(self) -> None:
+        self._places = {spelt(cell.values): place for place, cell in enumerate(self.stored.cells)}
 
     @classmethod
     def read(cls, folder: str | os.PathLike[str]) -> "Checkpoint":
@@ -71,9 +75,7 @@ class Checkpoint:
             self = cls._of_study(folder, study)  # which another process may have added to
             self._confirm(study, planner)
             self._add(study)
-            self.confirmed = {
-                key: planner.plan(cell.values).provenance for key, cell in self._records().items()
-            }
+            self.confirmed = {spelt(cell): planner.plan(cell).provenance for cell in self.cells}
             self._write_manifest()
         return self
 
@@ -92,73 +94,85 @@ class Checkpoint:
         for name in "seed", "level":
             if getattr(self.stored, name) != getattr(study, name):
                 raise self._refusal(f"it has another {name}")
-        known = self._records()
         for cell in study.cells:
-            saved = known.get(spelt(cell.values), cell)
+            saved = self._record(cell.values) or cell
             if (saved.truth, saved.variances) != (cell.truth, cell.variances):
                 raise self._refusal("its truth or its variances differ")
         return self
 
+    @property
+    def cells(self) -> list[Cell]:
+        return [record.values for record in self.stored.cells]
+
     def _has_all_of(self, study: Description) -> bool:
-        counts = {key: cell.replicates for key, cell in self._records().items()}
-        return all(counts.get(spelt(cell.values), 0) >= cell.replicates for cell in study.cells)
+        for cell in study.cells:
+            saved = self._record(cell.values)
+            if saved is None or saved.replicates < cell.replicates:
+                return False
+        return True
 
     def _in_doubt(self, study: Description, planner: Planner) -> list[Cell]:
         """The cells that other code saved, whether or not they are in today's grid; and its outdated ones."""
         to_renew = self.outdated & {spelt(cell.values) for cell in study.cells}
         found = []
-        for key, cell in self._records().items():
+        for cell in self.cells:
+            key = spelt(cell)
             try:
-                provenance = planner.plan(cell.values).provenance
+                provenance = planner.plan(cell).provenance
             except DataError as error:
                 raise self._refusal(f"this code cannot run its cell {key}") from error
             if self.confirmed.get(key) != provenance or key in to_renew:
-                found.append(cell.values)
+                found.append(cell)
         return found
 
     def _confirm(self, study: Description, planner: Planner) -> None:
         """Cells in doubt must prove that today's code gives their numbers. Nothing is saved unless all do."""
-        in_doubt = self._in_doubt(study, planner)
         in_grid = {spelt(cell.values) for cell in study.cells}
-        # An edit of the user's may touch one replicate in a million. If only ebjax is new, a sample is enough.
-        upgraded = [
-            cell
-            for cell in in_doubt
-            if self._has_same_source(cell, planner) and spelt(cell) not in self.outdated
-        ]
-        unproven = [cell for cell in in_doubt if cell not in upgraded] + self._failing_a_sample(
-            upgraded, planner
-        )
-
-        edited = [cell for cell in unproven if spelt(cell) in self.confirmed]
-        edited = [cell for cell in edited if not self._has_same_source(cell, planner)]
-
-        saved, done = self.load(unproven)
-        for cell, marks in zip(unproven, done, strict=True):
-            if cell in edited and not marks.any() and spelt(cell) not in in_grid:
+        cells = self._to_recompute(study, planner)
+        results, done = self.load(cells)
+        for cell, marks in zip(cells, done, strict=True):
+            if self._is_edited(cell, planner) and not marks.any() and spelt(cell) not in in_grid:
                 raise DataError(
                     f"Other code began the cell {spelt(cell)} of {self.folder}, and may be about to save it. If that "
                     "run is over, and this is the same study, run it once with that cell in the grid."
                 )
+
         with_other_limits = set()
-        for span, found in planner.stream(unproven, done, "Checking"):
-            results = saved[span.job][span.first : span.first + span.size]
-            if not _agree(found, results, ["value", "se", "truth"]):
+        for span, found in planner.stream(cells, done, "Checking"):
+            saved = results[span.job][span.first : span.first + span.size]
+            if not _agree(found, saved, ["value", "se", "truth"]):
                 raise self._refusal("draw or an estimator now gives other numbers")
-            if not _agree(found, results, ["low", "high"]):
+            if not _agree(found, saved, ["low", "high"]):
                 with_other_limits.add(span.job)
-            results[:] = found
+            saved[:] = found
 
         # An edit reaches every cell. After an upgrade, a cell stays as it was saved until it is run again.
-        for place, cell in enumerate(unproven):
-            record = self._records()[key := spelt(cell)]
-            if key in in_grid or cell in edited:
+        for job, cell in enumerate(cells):
+            key = spelt(cell)
+            record = self.stored.cells[self._places[key]]
+            is_format_1 = not record.code
+            if key in in_grid or self._is_edited(cell, planner):
                 self.outdated.discard(key)
-                self._put([record._replace(code=planner.plan(cell).provenance.code)])
-                for first, last in marked_runs(done[place]):
-                    self.save(cell, first, saved[place][first:last])
-            elif place in with_other_limits or not record.code or not done[place].any():
+                self._put(record._replace(code=planner.plan(cell).provenance.code))
+                for first, last in marked_runs(done[job]):
+                    self.save(cell, first, results[job][first:last])
+            elif job in with_other_limits or is_format_1 or not done[job].any():
                 self.outdated.add(key)
+
+    def _to_recompute(self, study: Description, planner: Planner) -> list[Cell]:
+        """An edit of the user's may touch one replicate in a million. If only ebjax is new, a sample may do."""
+        in_full = []
+        by_sample = []
+        for cell in self._in_doubt(study, planner):
+            if self._has_same_source(cell, planner) and spelt(cell) not in self.outdated:
+                by_sample.append(cell)
+            else:
+                in_full.append(cell)
+        return in_full + self._failing_a_sample(by_sample, planner)
+
+    def _is_edited(self, cell: Cell, planner: Planner) -> bool:
+        """A cell from a release that kept no digest of the user's code is neither edited nor known to be the same."""
+        return spelt(cell) in self.confirmed and not self._has_same_source(cell, planner)
 
     def _has_same_source(self, cell: Cell, planner: Planner) -> bool:
         before = self.confirmed.get(spelt(cell))
@@ -176,17 +190,18 @@ class Checkpoint:
         return [cells[place] for place in sorted(failing)]
 
     def _add(self, study: Description) -> None:
-        known = self._records()
-        records = []
         for cell in study.cells:
-            saved = known.get(spelt(cell.values), cell)
-            records.append(saved._replace(replicates=max(saved.replicates, cell.replicates)))
-        self._put(records)
+            saved = self._record(cell.values) or cell
+            self._put(saved._replace(replicates=max(saved.replicates, cell.replicates)))
 
-    def _put(self, records: list[CellRecord]) -> None:
-        """Each in its cell's place, or else last."""
-        merged = self._records() | {spelt(record.values): record for record in records}
-        self.stored = self.stored._replace(cells=list(merged.values()))
+    def _record(self, cell: Cell) -> CellRecord | None:
+        place = self._places.get(spelt(cell))
+        return None if place is None else self.stored.cells[place]
+
+    def _put(self, record: CellRecord) -> None:
+        """In its cell's place, or else last."""
+        place = self._places.setdefault(spelt(record.values), len(self.stored.cells))
+        self.stored.cells[place : place + 1] = [record]
 
     def _write_manifest(self) -> None:
         manifest = {
@@ -205,20 +220,15 @@ class Checkpoint:
             "load_study still opens this one."
         )
 
-    def _records(self) -> dict[str, CellRecord]:
-        """By cell, as `spelt`, in the order that numbers their files."""
-        return {spelt(cell.values): cell for cell in self.stored.cells}
-
     def save(self, cell: Cell, first: int, results: Vector) -> None:
-        place = list(self._records()).index(spelt(cell))
+        place = self._places[spelt(cell)]
         path = self.folder / f"{place}-{first}-{len(results)}.{self.stored.cells[place].code}.npy"
         with _naming_failures(path), atomically(path) as scratch:
             np.save(scratch, results)
 
     def load(self, cells: Sequence[Cell], replicates: int | None = None) -> tuple[list[Vector], list[Vector]]:
         """The first `replicates` of these cells, or all, and which are done. Those in a damaged file are not."""
-        numbers = {key: number for number, key in enumerate(self._records())}
-        places = [numbers[spelt(cell)] for cell in cells]
+        places = [self._places[spelt(cell)] for cell in cells]
         records = [self.stored.cells[place] for place in places]
         records = [record._replace(replicates=replicates or record.replicates) for record in records]
         results, done = self.stored._replace(cells=records).empty()
@@ -281,4 +291,4 @@ def _widened(block: Vector) -> Vector:
 def load_study(checkpoint: str | os.PathLike[str]) -> Study:
     """A study from its checkpoint, without its code. If it is still running, the replicates saved so far."""
     found = Checkpoint.read(checkpoint)
-    return Study(found.stored, *found.load([cell.values for cell in found.stored.cells]))
+    return Study(found.stored, *found.load(found.cells))
