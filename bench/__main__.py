@@ -19,7 +19,7 @@ DEFAULT = [
     "startup",
     "memory",
 ]
-ON_REQUEST = ["interfaces", "reliability", "coverage", "hainmueller", "gpu", "options-oracle"]
+ON_REQUEST = ["interfaces", "reliability", "bounds", "coverage", "hainmueller", "gpu", "options-oracle"]
 
 parser = argparse.ArgumentParser("python -m bench", description=__doc__)
 parser.add_argument("names", nargs="*", help=", ".join(DEFAULT + ON_REQUEST))

@@ -60,9 +60,7 @@ def _bounds(analysis: "Sensitivity", sharp: bool, bootstrapped: bool) -> Iterato
     else:
         words = f"Confounding that moves the odds of treatment by a factor of {strength:.2f} could erase the effect."
     if not analysis._model(False).exact:
-        words += (
-            " Each bound is the most extreme figure from a search with dozens of starts, and not a proof."
-        )
+        words += " Each bound is the most extreme figure from a search with many starts, and not a proof."
     if sharp:
         words += f" By the sharp bounds it takes {analysis.breakdown(sharp=True):.2f}."
     if bootstrapped:

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 
 import ebjax
+from bench import bounds
 from tests.cases import OUTCOME, SMALL, small
 
 
@@ -43,6 +44,12 @@ def test_adjusted_bounds_in_many_small_groups_are_the_best_of_all_corners(seed):
         )
         extremes.append([effects.min(), effects.max()])
     assert_allclose(fit.sensitivity("y", adjust=True).bounds(8), np.mean(extremes, axis=0), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("statistic", "seed"), [(bounds.adjusted_mean, 506), (bounds.coefficient, 508)])
+def test_the_search_finds_a_narrow_peak_on_which_a_few_rows_hold_the_weight(statistic, seed):
+    short = bounds.shortfalls(statistic, seed)
+    assert short.max() < 1e-6
 
 
 def extreme_mean(y, low, high, sign):
