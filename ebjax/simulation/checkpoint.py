@@ -34,7 +34,7 @@ class Checkpoint:
     stored: Description  # of every cell that the folder has held
     # By cell, as `spelt`: the last code that was known to give its saved numbers.
     confirmed: dict[str, Provenance] = field(default_factory=dict)
-    # Cells whose estimates are confirmed, but whose files have other code's intervals or format.
+    # Cells to recompute when they next run: their files have, or may yet gain, other code's intervals or format.
     outdated: set[str] = field(default_factory=set)
     _places: dict[str, int] = field(init=False)  # by cell: its place in `stored`, which numbers its files
 
@@ -112,7 +112,7 @@ class Checkpoint:
         return True
 
     def _in_doubt(self, study: Description, planner: Planner) -> list[Cell]:
-        """The cells that other code saved, whether or not they are in today's grid; and its outdated ones."""
+        """The cells that other code saved, in today's grid or not; and the outdated cells that are in it."""
         to_renew = self.outdated & {spelt(cell.values) for cell in study.cells}
         found = []
         for cell in self.cells:
@@ -146,17 +146,18 @@ class Checkpoint:
                 with_other_limits.add(span.job)
             saved[:] = found
 
-        # An edit reaches every cell. After an upgrade, a cell stays as it was saved until it is run again.
+        # A cell outside the grid keeps its files' names if it can, since another process may be adding to them.
         for job, cell in enumerate(cells):
             key = spelt(cell)
             record = self.stored.cells[self._places[key]]
             is_format_1 = not record.code
-            if key in in_grid or self._is_edited(cell, planner):
+            limits_differ = job in with_other_limits
+            if key in in_grid or (limits_differ and self._is_edited(cell, planner)):
                 self.outdated.discard(key)
                 self._put(record._replace(code=planner.plan(cell).provenance.code))
                 for first, last in marked_runs(done[job]):
                     self.save(cell, first, results[job][first:last])
-            elif job in with_other_limits or is_format_1 or not done[job].any():
+            elif limits_differ or is_format_1 or not done[job].all():
                 self.outdated.add(key)
 
     def _to_recompute(self, study: Description, planner: Planner) -> list[Cell]:
@@ -185,7 +186,7 @@ class Checkpoint:
         failing = set()
         for span, found in planner.stream(cells, sampled, "Checking"):
             results = saved[span.job][span.first : span.first + span.size]
-            if not _agree(found, results, ["value", "se", "low", "high"]):
+            if not _agree(found, results, ["value", "se", "truth", "low", "high"]):
                 failing.add(span.job)
         return [cells[place] for place in sorted(failing)]
 

@@ -16,7 +16,8 @@ import ebjax
 from ebjax.inference import intervals
 from ebjax.runtime import batch
 from ebjax.simulation import planner
-from tests.simulation.model import draw, run
+from ebjax.simulation.checkpoint import Checkpoint
+from tests.simulation.model import difference, draw, run
 
 ROOT = Path(__file__).parents[2]
 
@@ -205,3 +206,20 @@ def test_an_edit_of_the_limits_or_the_truth_reaches_cells_that_are_not_run(tmp_p
     assert_allclose(ebjax.load_study(tmp_path).summary().width, [2, 2])
     with pytest.raises(ebjax.DataError, match="now gives other numbers"):
         study(0.7, margin=1.0, truth=3.0)
+
+
+def test_a_running_job_keeps_its_saves_when_equivalent_code_opens_the_folder(tmp_path, monkeypatch):
+    def job(replicates, shift, estimator):
+        return run(replicates, [shift], estimators={"mine": estimator}, checkpoint=tmp_path)
+
+    save = Checkpoint.save
+
+    def after_another_job(*given):
+        monkeypatch.undo()
+        job(50, 0.5, lambda sample, weights: difference(sample, weights) * 1.0 + 0.0)
+        save(*given)
+
+    job(50, 0.2, difference)
+    monkeypatch.setattr(Checkpoint, "save", after_another_job)
+    job(400, 0.2, difference)
+    assert ebjax.load_study(tmp_path).summary().replicates.tolist() == [400, 50]
