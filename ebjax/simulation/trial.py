@@ -184,9 +184,12 @@ def _variance(name: str, estimator: Callable[..., Any], trial: Trial, values: Va
         )
 
     outcomes = len(jax.eval_shape(lambda: trial.sample(values, jnp.array(0))[0].outcomes))
+    indices = np.arange(_DRAWS_TRIED * outcomes)
     try:
-        indices = np.arange(_DRAWS_TRIED * outcomes)
-        value, steepest, weighted, doubled, missed = call(Capture(jax.vmap(evidence), [(indices,)]), indices)
+        # A few at a time, since each draw holds every outcome.
+        batches = np.split(indices, outcomes)
+        trying = Capture(jax.vmap(evidence), [(batches[0],)])
+        value, steepest, weighted, doubled, missed = np.hstack([call(trying, batch) for batch in batches])
     except NOT_DIFFERENTIABLE as error:
         return f"none: it cannot be differentiated in the row weights ({str(error).splitlines()[0]})"
     tried = np.isfinite(value + weighted + doubled)
