@@ -149,6 +149,18 @@ def test_cells_are_told_from_samples(nhefs):
                 assert not are_cells(sample[[*covariates, "n"]], covariates)
 
 
+def test_a_household_survey_is_not_taken_for_a_census():
+    rng = np.random.default_rng(0)
+    sizes = rng.choice([1, 2, 3, 4], 200)
+    survey = pd.DataFrame({"household": np.repeat(range(200), sizes)})
+    survey["person"] = survey.groupby("household").cumcount()
+    survey["sex"] = rng.choice(["f", "m"], len(survey))
+    weights = pd.Series(rng.lognormal(5, 0.5, len(survey)), name="n")
+    assert not has_one_row_a_cell(survey, ["sex"], weights)
+    with pytest.raises(ebjax.DataError, match="population_rows"):  # or are they counties, and counts?
+        has_one_row_a_cell(survey, ["sex"], weights.round())
+
+
 def test_a_table_as_the_target_takes_a_formula_as_a_fit_does():
     data = small().assign(b=lambda rows: rows.b.mask(rows.index % 9 == 0, 999))
     table = data[data.d]
