@@ -45,6 +45,8 @@ def vetted(statistic: Statistic, measure: Measure, shares: Vector, sizes: Collec
         return measure
     measure = _captured(statistic, measure, sizes)
     _refuse_reading_weightless_rows(statistic, measure, shares)
+    if measure.by_arm and measure.arms.edges is None:  # only then may an arm be left without weight
+        measure = replace(measure, totals=_are_totals(measure, shares))
     if statistic.smooth is False:
         return replace(measure, smooth=False)
     try:
@@ -73,6 +75,11 @@ def _captured(statistic: Statistic, measure: Measure, sizes: Collection[int] = (
     own = measure.arms.sizes if measure.by_arm else [len(measure.arms.codes)]
     examples = [rows(size) for size in sorted({*own, *sizes})]
     return replace(measure, function=Capture(_AsArray(statistic.function), examples, with_derivatives=True))
+
+
+def _are_totals(measure: Measure, shares: Vector) -> bool:
+    once, twice = (parts_of(measure, Weights(times * shares, shares)) for times in (1, 2))
+    return bool(once.any() and np.allclose(twice, 2 * once, rtol=1e-9, atol=0))
 
 
 def _refuse_reading_weightless_rows(statistic: Statistic, measure: Measure, shares: Vector) -> None:

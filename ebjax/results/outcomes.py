@@ -44,7 +44,7 @@ def as_statistic(weighting: Weighting, outcome: Any) -> Statistic:
         raise DataError("Name at least one outcome.")
 
     names = [name for name in given if np.ndim(name) == 0]
-    if {prepared.arms.name, f"C({prepared.arms.name})"} & set(names):
+    if prepared.arms.name in [*names, *(_inside_c(prepared, name) for name in names)]:
         raise DataError(f"{prepared.arms.name!r} is the treatment, so it cannot be the outcome too.")
     given = [_one_level(prepared, one) for one in given]
     indicators = [_indicators(prepared, one) for one in given]
@@ -67,16 +67,28 @@ def _one_level(prepared: Prepared, outcome: Any) -> Any:
     label = isinstance(outcome, str) and outcome not in data and re.fullmatch(r"(.+?)\[.*\]", outcome)
     if not label or label[1] not in data or label[1] == prepared.arms.name:
         return outcome
+    if (
+        column(data, label[1]).nunique() > MOST_LEVELS
+    ):  # so it is no level, and reading it says that it is no column
+        return outcome
     levels = {one.name: one for one in _indicators(prepared, f"C({label[1]})")}
     check_choice("The level", outcome, levels)
     return levels[outcome]
 
 
+def _inside_c(prepared: Prepared, outcome: Any) -> str | None:
+    """The name in "C(name)"."""
+    if not isinstance(outcome, str) or outcome in prepared.rows.data:
+        return None
+    wrapped = re.fullmatch(r"C\((.+)\)", outcome)
+    return wrapped[1].strip("`") if wrapped else None
+
+
 def _indicators(prepared: Prepared, outcome: Any) -> list[pd.Series]:
     """One for each level of a Categorical, of text, or of C(name). None for numbers: labels are never averaged."""
     rows = prepared.rows
-    wrapped = isinstance(outcome, str) and outcome not in rows.data and re.fullmatch(r"C\((.+)\)", outcome)
-    values = column(rows.data, wrapped[1].strip("`")) if wrapped else aligned(rows.data, outcome, "outcome")
+    wrapped = _inside_c(prepared, outcome)
+    values = column(rows.data, wrapped) if wrapped else aligned(rows.data, outcome, "outcome")
     found = as_categories(values) if wrapped else as_variable(values, convert=True)
     if not isinstance(found, Categories) or not found.levels:
         return []

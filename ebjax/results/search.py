@@ -24,7 +24,8 @@ _LEAST_PATIENCE = 32  # climbs
 # A cell of few rows has many peaks, some of them narrow, so climbs times its rows should come to this.
 _CELL_ROWS_CLIMBED = 2**15
 _MOST_ROWS_CLIMBED = 2**22  # in all cells, which limits that patience on a large sample
-_MOST_EXAGGERATION = 2.5  # the power of the strength in a first climb
+_MOST_EXAGGERATION = 2.5  # a first climb is under the strength to a random power, from 1 to this
+_STRONGEST_EXAGGERATED = 1e6  # beyond which the low weights already count for nothing
 _PEAKS_REMEMBERED = 6
 _MOST_STARTS = 10_000
 _ROWS_FLIPPED = 2  # in each cell of a start, on average: a small cell's peaks follow no plane
@@ -71,7 +72,7 @@ class Search:
         for kind in islice(cycle(_KINDS_OF_START), _MOST_STARTS if strength > 1 else 0):
             start = peaks[rng.integers(len(peaks))].position if kind.from_a_peak else next(cuts)
             start = self._shaken(start, rng)
-            if kind.exaggerated:
+            if kind.exaggerated and strength < _STRONGEST_EXAGGERATED:
                 stronger = strength ** rng.uniform(1, _MOST_EXAGGERATION)
                 start = self.climb(stronger, sign, start).position
                 idle += 1

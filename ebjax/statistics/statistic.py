@@ -80,6 +80,9 @@ class Measure:
         default=False, metadata=_STATIC
     )  # whether its parts are; None if its columns are 0/1
 
+    totals: bool = field(
+        default=False, metadata=_STATIC
+    )  # whether its parts grow in proportion to the weights
     picked: int | None = field(default=None, metadata=_STATIC)  # one of the m, if not all are wanted
 
     def gives_shares(self) -> Array:
@@ -118,7 +121,9 @@ class Measure:
         parts = jnp.stack([of(*own).ravel() for own in by_arm])
         if self.arms.edges is not None:  # each was weighted by itself, and so has weight
             return parts
-        # A subgroup or a replicate may lack an arm, whose survival would then be 1.
+        if self.totals:
+            return parts
+        # A subgroup or a replicate may lack an arm. Its total is then 0, but its survival is not 1.
         has_weight = jnp.stack([jnp.any(own[0] != 0) for own in by_arm])
         return jnp.where(has_weight[:, None], parts, jnp.nan)
 

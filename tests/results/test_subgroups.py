@@ -136,8 +136,11 @@ def test_one_level_of_a_categorical_can_be_named_wherever_one_outcome_is_needed(
     assert fit.report("grade").count("Sensitivity: ATT of d on grade[") == 2
     with pytest.raises(ebjax.DataError, match="take its labels"):
         fit.effect(ebjax.Statistic(lambda weights, arm, y: weights @ y, "grade"))
-    with pytest.raises(ebjax.DataError, match="is the treatment"):
-        fit.effect("C(d)")
+    for spelt in "C(d)", "C(`d`)":
+        with pytest.raises(ebjax.DataError, match="is the treatment"):
+            fit.effect(spelt)
+    with pytest.raises(ebjax.DataError, match=r"no column 'y\[1\]'"):
+        fit.effect("y[1]")
 
 
 def test_arms_that_differ_in_every_row_are_not_called_balanced():

@@ -200,3 +200,20 @@ def test_the_user_can_say_whether_it_is_smooth():
     for outcome in "y", small().y > 3:  # the second's median never moves
         with pytest.raises(ebjax.DataError, match=r"zero or undefined.*Leave out smooth=True"):
             fit.effect(ebjax.Statistic(median, outcome, by_arm=True, smooth=True))
+
+
+def test_a_domain_that_a_replicate_lacks_has_a_total_of_zero_but_no_share():
+    def total(weights, arm, y):
+        return weights @ y
+
+    def guarded_mean(weights, arm, y):
+        return weights @ y / jnp.maximum(jnp.sum(weights), 1e-9)
+
+    data = small().assign(domain=np.arange(240) < 2)
+    cal = ebjax.calibrate(data, {"a": data.a.mean()})
+    options = {"replicates": 200, "kind": "multinomial", "by": "domain"}
+    totals = cal.bootstrap(ebjax.Statistic(total, "a", by_arm=True), **options)
+    assert totals.failed == 0
+    assert (totals.estimates[:, 1] == 0).mean() == pytest.approx(np.exp(-2), abs=0.06)
+    with pytest.raises(ebjax.InfeasibleError):
+        cal.bootstrap(ebjax.Statistic(guarded_mean, "a", by_arm=True), **options)
