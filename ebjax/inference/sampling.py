@@ -77,8 +77,11 @@ class Sampling:
             return sums.reshape(self.clusters, self.arms.count, *sums.shape[1:]).T
 
         held = by_cell(shares)
-        held /= jnp.sum(held, axis=1, keepdims=True)
-        concentration, plain = jnp.sum(held**2, axis=1), jnp.sum(by_cell(influence), axis=-2)
+        totals = jnp.sum(held, axis=1)
+        # A subgroup may lack an arm, which must not touch the figures that do not involve it.
+        held /= jnp.where(totals == 0, 1.0, totals)[:, None]
+        concentration = jnp.sum(held**2, axis=1)
+        plain = jnp.sum(by_cell(influence), axis=-2)
         used = jnp.any(by_cell(1.0 * present) > 0, axis=0)
         # Satterthwaite's degrees of freedom. Arms that share their clusters do not each bring their own.
         separate = (involved @ concentration) ** 2 / (
@@ -86,6 +89,7 @@ class Sampling:
         )
         pooled = involved @ held / jnp.sum(involved, axis=1, keepdims=True)
         freedom = jnp.minimum(separate, 1 / jnp.sum(pooled**2, axis=1) - 1)
+        concentration = jnp.where(totals == 0, jnp.nan, concentration)
         corrected = jnp.sum(
             by_cell(corrected) * jnp.where(held < ALONE, 1 / jnp.sqrt(1 - held), 1.0), axis=-2
         )

@@ -21,16 +21,18 @@ def pool(effects: Iterable[Effect]) -> Effect:
         raise DataError(
             'pool takes an effect from each of two or more imputations: [fit.effect("y") for fit in fits].'
         )
-    kinds = [
-        (part._title, part._question.labels.tolist(), part._question.level, part._question.variance)
-        for part in parts
-    ]
+    kinds = list(map(_what_is_asked, parts))
     if other := next((kind for kind in kinds if kind != kinds[0]), None):
         raise DataError(f"pool needs the same question of every imputation, but has {kinds[0]} and {other}.")
     analysis = parts[0]._analysis._replace(parts=np.mean([part._analysis.parts for part in parts], axis=0))
     return Pooled(
         parts[0]._question, analysis, _rubin([part._evidence for part in parts]), parts[0]._compared, parts
     )
+
+
+def _what_is_asked(effect: Effect) -> tuple[object, ...]:
+    question = effect._question
+    return effect._title, question.contrasts, question.labels.tolist(), question.level, question.variance
 
 
 def _rubin(parts: Sequence[Evidence]) -> Evidence:
@@ -84,6 +86,12 @@ class Pooled(Effect):
             np.all([one.by_construction for one in each], axis=0),
             [reason for one in each for reason in one.undefined],
         )
+
+    @cached_property
+    def _subgroups(self) -> pd.DataFrame:
+        """The rows are means over the imputations, which differ if the subgroup is imputed."""
+        table = super()._subgroups
+        return table.assign(rows=np.mean([part.subgroups.rows for part in self._parts], axis=0))
 
     @cached_property
     def _by_construction(self) -> Vector:

@@ -11,6 +11,7 @@ import pandas as pd
 from ebjax.errors import DataError, listing
 from ebjax.frames.arms import Arms
 from ebjax.frames.columns import (
+    Categories,
     as_categories,
     as_indicators,
     as_numbers,
@@ -66,6 +67,9 @@ class Frame:
             name: self._complete(name, subset(values, rows.kept), named)
             for name, values in read_columns(rows.data, factors).items()
         }
+        bare_outcome = None if model.treatment.categorical else columns.get(model.treatment.label)
+        if isinstance(bare_outcome, Categories) and (indicators := as_indicators(bare_outcome.levels)):
+            columns[model.treatment.label] = np.array(indicators, float)[bare_outcome.codes]
         treatment = self.compared
         codes = columns.get(treatment.name)
         if (
@@ -78,7 +82,10 @@ class Frame:
         variables, by_factor, _ = Encoding(factors).learn(columns, [])
         outcome, *other_levels = by_factor[model.treatment]
         if other_levels:
-            raise DataError(f"The outcome {model.treatment.label!r} must be numbers, not categories.")
+            raise DataError(
+                f"The outcome {model.treatment.label!r} must be numbers, not categories. "
+                "For one level, write it as in I(y == 'a')."
+            )
         terms = model_terms(model, by_factor, variables, self.compared)
         # These columns, and the three copies of them that fitting and its standard errors hold.
         check_memory(4 * len(terms) * len(rows), f"{len(rows):,} rows by {len(terms)} coefficients")

@@ -148,3 +148,36 @@ def test_arms_that_differ_in_every_row_are_not_called_balanced():
     fit = ebjax.balance(data, "d ~ a + b")
     for outcome in data.d.to_numpy(), np.where(data.d, 10.73, 1.0), np.where(data.d, 1e6 + 0.1, 1e6 + 0.3):
         assert fit.effect(outcome).p_value < 0.001
+
+
+@pytest.mark.parametrize("design", ["cluster", "strata"])
+def test_a_domain_that_a_subgroup_lacks_leaves_the_others_their_intervals(design):
+    data = small().assign(unit=np.arange(240) % 20, band=np.arange(240) % 3)
+    data.loc[data.c & (data.band == 0), "band"] = 1
+    options = {"by": "band", design: "unit"}
+    targets = {"a": data.a.mean()}
+    found = ebjax.calibrate(data, targets, by="c").mean("y", **options).subgroups.loc[True]
+    alone = ebjax.calibrate(data[data.c], targets).mean("y", **options).table()
+    assert found.loc[0, :"p_value"].isna().all()
+    # In strata, a subgroup's size is random, which it is not in a sample of its own.
+    assert_allclose(
+        found.loc[[1, 2], :"ci_high"], alone.loc[:, :"ci_high"], rtol=1e-6 if design == "cluster" else 0.05
+    )
+
+
+def test_pooling_averages_the_rows_of_imputed_subgroups_and_refuses_opposite_contrasts():
+    data = small()
+    imputed = [data.assign(c=data.c | (data.index < rows)) for rows in (0, 20)]
+    effects = [ebjax.balance(one, "d ~ a", by="c").effect("y") for one in imputed]
+    assert ebjax.pool(effects).subgroups.rows[True] == np.mean([one.c.sum() for one in imputed])
+    with pytest.raises(ebjax.DataError, match="same question"):
+        ebjax.pool(ebjax.balance(data, "d ~ a", "ATE", treated=arm).effect("y") for arm in (True, False))
+
+
+def test_a_models_outcome_may_be_a_categorical_of_0_and_1():
+    data = small()
+    fit = ebjax.balance(data.assign(label=pd.Categorical(1 * data.c, [1, 0])), "d ~ a")
+    found, expected = (
+        fit.effect(ebjax.statistics.regression(f"{y} ~ d", "binomial")) for y in ("label", "c")
+    )
+    assert_allclose(found.estimate, expected.estimate)

@@ -211,9 +211,9 @@ def test_a_domain_that_a_replicate_lacks_has_a_total_of_zero_but_no_share():
 
     data = small().assign(domain=np.arange(240) < 2)
     cal = ebjax.calibrate(data, {"a": data.a.mean()})
-    options = {"replicates": 200, "kind": "multinomial", "by": "domain"}
+    options = {"replicates": 4000, "kind": "multinomial", "by": "domain"}
     totals = cal.bootstrap(ebjax.Statistic(total, "a", by_arm=True), **options)
     assert totals.failed == 0
-    assert (totals.estimates[:, 1] == 0).mean() == pytest.approx(np.exp(-2), abs=0.06)
+    assert (totals.estimates[:, 1] == 0).mean() == pytest.approx(np.exp(-2), abs=0.02)
     with pytest.raises(ebjax.InfeasibleError):
         cal.bootstrap(ebjax.Statistic(guarded_mean, "a", by_arm=True), **options)
