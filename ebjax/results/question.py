@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
+from itertools import compress, product
 from typing import Any
 
 import jax
@@ -127,6 +127,9 @@ class Question:
         ]
         if len(own) != 1 or self.statistic.by_arm:
             choices = self.contrasts if self.statistic.is_mean or len(self.contrasts) > 1 else labels
+            has_figures = len(labels) > 1 or self.measure.picked is not None
+            if self.statistic.by_arm and has_figures and len(self.arms.contrasts) > 1:
+                choices = list(product(self.contrasts, labels))
             raise DataError(f"{purpose} is of one effect: name one outcome, and one contrast= of {choices}.")
         measure, reading = _picked(self.measure, self.reading, own[0])
         return replace(self, measure=measure, reading=reading)
@@ -289,8 +292,9 @@ def ask(
         raise DataError(f"adjust= is a regression for means, and does not apply to {statistic.name}.")
 
     contrasts = arms.contrasts if statistic.by_arm else {arms.name: (1,)}
-    if contrast in contrasts and statistic.by_arm:
-        contrasts, contrast = {contrast: contrasts[contrast]}, None
+    comparison, figure = _read_contrast(contrast, list(contrasts) if statistic.by_arm else [])
+    if comparison is not None:
+        contrasts = {comparison: contrasts[comparison]}
     sampling = read_sampling(weighting, arms, cluster, strata)
     codes = (
         layout.gather(np.asarray(prepared.variables[arms.name]))
@@ -311,10 +315,11 @@ def ask(
     sizes = [size for own in layout.sizes_in_groups() for size in (own if in_runs else [sum(own)])]
     measure = vetted(statistic, measure, weighting.shares, sizes)
 
-    if contrast is not None and (contrast not in contrasts or contrast in reading.labels):
+    if figure is not None and (figure not in list(contrasts) or figure in reading.labels):
         figures = reading.labels if reading.several and not statistic.is_mean else []
-        check_choice("contrast", contrast, [*figures, *(contrasts if statistic.by_arm else ())])
-        measure, reading = _picked(measure, reading, figures.index(contrast))
+        comparisons = contrasts if statistic.by_arm and comparison is None else ()
+        check_choice("contrast", figure, [*figures, *comparisons])
+        measure, reading = _picked(measure, reading, figures.index(figure))
 
     adjusters = read_regressors(prepared, adjust, reading.labels) if adjusted else None
     if adjusters is not None:
@@ -335,6 +340,15 @@ def ask(
         adjusters,
         source.gaps,
     )
+
+
+def _read_contrast(contrast: Any, comparisons: list[Any]) -> tuple[Any, Any]:
+    """One of the `comparisons` of arms, and one of the statistic's figures. Either may be None."""
+    if contrast in comparisons:
+        return contrast, None
+    if isinstance(contrast, list | tuple) and len(contrast) == 2 and contrast[0] in comparisons:
+        return contrast[0], contrast[1]
+    return None, contrast
 
 
 def _picked(measure: Measure, reading: Reading, place: int) -> tuple[Measure, Reading]:
