@@ -4,12 +4,15 @@ A weight is the part that stands for the row itself, and its odds of being in an
 move (Zhao, Small and Bhattacharya 2019).
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ebjax.runtime.names import is_ours
 from ebjax.runtime.programs import Leaf, Program
 from ebjax.statistics.statistic import Measure
 from ebjax.weights.layout import ByArm, ByGroup
@@ -18,6 +21,11 @@ from ebjax.weights.weigher import Weights, normalised
 _MOST_STEPS = 200
 _SHORTEST_STEP = 1e-3
 _UNBOUNDED = 1000.0  # a log ratio whose exponential is infinite, but which can be compared and ranked
+AT_A_POLE = 1e150  # stands for infinity in the same way, on any scale
+_BISECTIONS = 52  # as many as a float can tell apart
+_STEEPENING = (
+    1e4  # of a slope over those. Toward a pole it grows without bound, and toward a peak it does not
+)
 
 
 class Cells(NamedTuple):
@@ -37,6 +45,11 @@ class Confounding(NamedTuple):
     strengths: Leaf | None = None
     # (strengths, 2, S, N), positions to climb from. A mean has one peak, and needs none.
     starts: Leaf | None = None
+
+    @property
+    def may_have_poles(self) -> bool:
+        """Our own statistics are finite at any positive weights."""
+        return not is_ours(self.measure.function)
 
 
 class Peak(NamedTuple):
@@ -59,7 +72,9 @@ def bounds(model: Confounding, weights: Weights) -> Array:
     assert model.strengths is not None
     signs = jnp.tile(jnp.array([-1.0, 1.0]), len(model.strengths))
     starts = None if model.starts is None else model.starts.reshape(len(signs), *model.starts.shape[2:])
-    return lax.map(extreme, (jnp.repeat(model.strengths, 2), signs, starts)).reshape(-1, 2)
+    found = lax.map(extreme, (jnp.repeat(model.strengths, 2), signs, starts)).reshape(-1, 2)
+    has_pole = jnp.any(jnp.abs(found) >= AT_A_POLE, axis=1, keepdims=True)
+    return jnp.where(has_pole, jnp.array([-AT_A_POLE, AT_A_POLE]), found)
 
 
 class _Ascent(NamedTuple):
@@ -108,6 +123,12 @@ def climb(model: Confounding, weights: Weights, strength: Leaf, sign: Leaf, posi
             steps=state.steps + 1,
         )
 
+    def toward_corner(top: _Ascent, sizes: Array) -> tuple[Array, Array]:
+        """Each cell's score and its slope, these shares of the way there."""
+        way = top.corner - top.at
+        slopes, scores = jax.grad(total_score, has_aux=True)(top.at + by_slot(sizes) * way)
+        return scores, by_cell(slopes * way)
+
     def goes_on(state: _Ascent) -> Array:
         return jnp.any(state.sizes > _SHORTEST_STEP) & (state.steps < _MOST_STEPS)
 
@@ -119,7 +140,49 @@ def climb(model: Confounding, weights: Weights, strength: Leaf, sign: Leaf, posi
         if cells is None
         else sign * figure_of(model.measure, model.measure.parts(_moved(model, weights, top.at)))
     )
+    if model.may_have_poles:
+        meets_pole = _meets_pole(partial(toward_corner, top), unfinished=top.sizes > 0)
+        value = jnp.where(meets_pole, AT_A_POLE, value)
     return Peak(value, jnp.where(high > low, (top.at - low) / (high - low), 0.0), top.scores)
+
+
+class _Bracket(NamedTuple):
+    """Around where each cell's score stops rising. All but the count are (cells,)."""
+
+    near: Array
+    far: Array
+    scores: Array  # at `near`
+    slopes: Array  # likewise
+    bisections: Array
+
+
+def _meets_pole(along: Callable[[Array], tuple[Array, Array]], unfinished: Array) -> Array:
+    """Whether a climb stopped short of its corner at a pole, as where a denominator reaches 0, and not at a peak.
+
+    `along` gives the cells' scores and slopes at shares of the way to that corner.
+    """
+
+    def bisect(state: _Bracket) -> _Bracket:
+        middle = (state.near + state.far) / 2
+        scores, slopes = along(middle)
+        rising = (scores >= state.scores) & (slopes > 0)
+        return _Bracket(
+            near=jnp.where(rising, middle, state.near),
+            far=jnp.where(rising, state.far, middle),
+            scores=jnp.where(rising, scores, state.scores),
+            slopes=jnp.where(rising, slopes, state.slopes),
+            bisections=state.bisections + 1,
+        )
+
+    start = jnp.zeros(len(unfinished))
+    scores, slopes = along(start)
+    suspect = unfinished & (slopes > _SHORTEST_STEP * jnp.abs(scores))  # else the slope is round-off
+    closest = lax.while_loop(
+        lambda state: jnp.any(suspect) & (state.bisections < _BISECTIONS),
+        bisect,
+        _Bracket(start, start + 1, scores, slopes, jnp.array(0)),
+    )
+    return jnp.any(suspect & (closest.slopes > _STEEPENING * slopes))
 
 
 def figure_of(measure: Measure, parts: Array) -> Array:

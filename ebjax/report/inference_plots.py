@@ -35,6 +35,8 @@ def replicates(
 
 def bounds(table: pd.DataFrame, null: float, label: str, ax: Axes | None) -> Axes:
     ax = styled(ax, "strength of hidden confounding (factor on the odds)", label)
+    if np.isinf(table.to_numpy()).any():
+        table = _beyond_the_axes(table, null, ax)
     ax.fill_between(table.index, table.low, table.high, color=BLUE, alpha=0.2, linewidth=0, label="bounds")
     if "sharp_low" in table:
         ax.fill_between(
@@ -53,6 +55,15 @@ def bounds(table: pd.DataFrame, null: float, label: str, ax: Axes | None) -> Axe
     ax.axhline(null, color=ORANGE, label="no effect")
     legend_above(ax, 2)
     return ax
+
+
+def _beyond_the_axes(table: pd.DataFrame, null: float, ax: Axes) -> pd.DataFrame:
+    """Fit the axes to the finite figures, and put the others outside. matplotlib would leave them out."""
+    values = np.append(table.to_numpy(), null)
+    finite = values[np.isfinite(values)]
+    span = np.ptp(finite) or 1.0
+    ax.set_ylim(finite.min() - span / 10, finite.max() + span / 10)
+    return table.clip(finite.min() - span, finite.max() + span)
 
 
 def contour(axis: Any, adjusted: Any, null: float, benchmarks: pd.DataFrame, ax: Axes | None) -> Axes:

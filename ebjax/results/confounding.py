@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ebjax.errors import DataError
-from ebjax.inference.bounds import Confounding, bounds
+from ebjax.inference.bounds import AT_A_POLE, Confounding, bounds
 from ebjax.inference.sharp_bounds import sharp_bounds
 from ebjax.results.effect import Effect
 from ebjax.results.resampling import Plan
@@ -21,6 +21,8 @@ from ebjax.weights.weigher import Within
 
 _STRONGEST = 1000.0
 _MOST_PEAKS = 10
+_TOUCHING = 1e-3  # of the estimate: a climb may stop this far from a kink at no effect
+_SOON_AFTER = 2  # times the strength that touches, by which a bound that crosses has done so
 _SIGNS = (-1.0, 1.0)
 _PROGRAMS = {False: Program(bounds), True: Program(sharp_bounds)}
 
@@ -61,7 +63,8 @@ class MarginalModel:
     def bounds(self, strengths: ArrayLike) -> Vector:
         grid = check_strengths(strengths)
         if not self.exact:
-            return np.array([[sign * self._highest(one, sign).value for sign in _SIGNS] for one in grid])
+            found = [[sign * self._highest(one, sign) for sign in _SIGNS] for one in grid]
+            return _infinite_at_poles(np.array(found))
         # One by one, so that any grid shares one compilation.
         models = (self._model._replace(strengths=one) for one in grid[:, None])
         return np.vstack([_PROGRAMS[self.sharp](model, self._weighting.weights) for model in models])
@@ -73,14 +76,16 @@ class MarginalModel:
         found = self.bounds(grid)
         model = self._model._replace(strengths=grid)
         if not self.exact:  # a replicate's peaks are near the sample's
-            starts = [[self._highest(one, sign).starts for sign in _SIGNS] for one in grid]
+            starts = [[self._found(one, sign).starts for sign in _SIGNS] for one in grid]
             model = model._replace(starts=np.array(starts))
         results = plan.run(self._weighting, question.sampling, _PROGRAMS[self.sharp].function, model)
         tail = (1 - question.level) / 2
         low = np.nanquantile(results[..., 0], tail, axis=0)
         high = np.nanquantile(results[..., 1], 1 - tail, axis=0)
+        found = np.clip(found, -AT_A_POLE, AT_A_POLE)
         margins = np.array([found[:, 0] - low, high - found[:, 1]])
-        return found + self.effect._evidence.protected(margins, question.level).T * [-1, 1]
+        widths = self.effect._evidence.protected(margins, question.level).T
+        return _infinite_at_poles(found + widths * [-1, 1])
 
     def breakdown(self, plan: Plan | None) -> float:
         """The least strength at which the bounds, or given a `plan` their interval, include no effect."""
@@ -92,18 +97,23 @@ class MarginalModel:
             return _least_strength(lambda strength: sign * self.bounds(strength)[0, side], 1e-8)
 
         # Follow the known peaks to no effect, and search in full only there. A higher peak gets there sooner.
-        starts = [np.full(len(self._model.movable), 0.5)]
+        starts = {one: [np.full(len(self._model.movable), 0.5)] for one in self._sides_that_bear_on(sign)}
 
         def height(strength: float) -> float:
-            return float(np.fmax.reduce([self._search.climb(strength, sign, one).value for one in starts]))
+            peaks = {
+                one: np.fmax.reduce([self._search.climb(strength, one, start).value for start in own])
+                for one, own in starts.items()
+            }
+            return _allowing_for_poles(peaks, sign)
 
+        size = abs(self._search.estimate)
         for _ in range(_MOST_PEAKS):
-            strength = _least_strength(height, 1e-8)
+            strength = _least_to_touch(height, _TOUCHING * size)
             tried = min(strength, _STRONGEST)
-            found = self._highest(tried, sign)
-            if not found.value > max(height(tried), 0.0) + 1e-6 * abs(self._search.estimate):
+            if not self._highest(tried, sign) > max(height(tried), -_TOUCHING * size) + 1e-6 * size:
                 break
-            starts.append(found.starts[0])
+            for one, own in starts.items():
+                own.append(self._found(tried, one).starts[0])
         return strength
 
     @cached_property
@@ -138,17 +148,44 @@ class MarginalModel:
         estimate = float(self.effect._evidence.value[0])
         return Search(self.effect._question, self._model, self._weighting.weights, estimate)
 
-    def _highest(self, strength: float, sign: float) -> Found:
+    def _sides_that_bear_on(self, sign: float) -> tuple[float, ...]:
+        """A climb toward one bound may be the only one to meet a pole, beyond which lies the other."""
+        return _SIGNS if self._model.may_have_poles else (sign,)
+
+    def _highest(self, strength: float, sign: float) -> float:
+        """Of the figure times `sign`."""
+        peaks = {one: self._found(strength, one).value for one in self._sides_that_bear_on(sign)}
+        return _allowing_for_poles(peaks, sign)
+
+    def _found(self, strength: float, sign: float) -> Found:
         if (strength, sign) not in self._searched:
             self._searched[strength, sign] = self._search.highest(strength, sign)
         return self._searched[strength, sign]
+
+
+def _allowing_for_poles(peaks: dict[float, float], sign: float) -> float:
+    """The peak for `sign`, among `peaks` by sign."""
+    return AT_A_POLE if AT_A_POLE in peaks.values() else float(peaks[sign])
+
+
+def _infinite_at_poles(limits: Vector) -> Vector:
+    """A quantile may lie part of the way to a pole's stand-in, but still far beyond any real figure."""
+    return np.where(np.abs(limits) > AT_A_POLE / 1e50, np.copysign(np.inf, limits), limits)
+
+
+def _least_to_touch(height: Callable[[float], float], slack: float) -> float:
+    """Where `height` crosses 0; or if it never does, as for an absolute difference, where it comes within `slack`."""
+    touching = _least_strength(lambda strength: height(strength) + slack, 1e-4)
+    if np.isfinite(touching) and height(_SOON_AFTER * touching) > 0:
+        return _least_strength(height, 1e-8)
+    return touching
 
 
 def _least_strength(height: Callable[[float], float], precision: float) -> float:
     """At which `height`, which rises with the strength, reaches 0."""
     from scipy.optimize import brentq
 
-    at_log = cache(lambda log_strength: height(np.exp(log_strength)))
+    at_log = cache(lambda log_strength: min(height(np.exp(log_strength)), AT_A_POLE))
     low = 0.0
     high = np.log(2.0)
     if at_log(low) >= 0:

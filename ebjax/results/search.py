@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ebjax.inference.bounds import Cells, Confounding, Peak, climb
+from ebjax.inference.bounds import AT_A_POLE, Cells, Confounding, Peak, climb
 from ebjax.results.question import Question
 from ebjax.runtime.machine import Vector
 from ebjax.weights.weigher import Weights
@@ -70,6 +70,8 @@ class Search:
         cuts = self._cuts(best.position, rng)
         idle = 0
         for kind in islice(cycle(_KINDS_OF_START), _MOST_STARTS if strength > 1 else 0):
+            if peaks[0].value >= AT_A_POLE:
+                break
             start = peaks[rng.integers(len(peaks))].position if kind.from_a_peak else next(cuts)
             start = self._shaken(start, rng)
             if kind.exaggerated and strength < _STRONGEST_EXAGGERATED:
@@ -87,7 +89,7 @@ class Search:
             if idle >= self._patience:
                 break
         starts = [peak.position for peak in peaks] + [fitted] * STARTS_KEPT
-        return Found(float(best.value), np.array(starts[:STARTS_KEPT], np.float32))
+        return Found(float(peaks[0].value), np.array(starts[:STARTS_KEPT], np.float32))
 
     def _joined(self, best: Peak, other: Peak, strength: float, sign: float) -> Peak:
         """The figure rises with each cell's score, so each cell can take the better of its two positions."""

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import ebjax
 from ebjax import statistics
+from ebjax.report import inference_plots
 from tests.cases import SMALL, small
 
 
@@ -286,6 +287,15 @@ def test_bounds(sens):
     dashed = [line.get_ydata() for line in ax.lines if line.get_linestyle() == "--"]
     assert_allclose(np.transpose(dashed), table[["ci_low", "ci_high"]])
     assert_allclose(artist(ax, "no effect").get_ydata(), 0)
+
+
+def test_infinite_bounds_fill_the_axes():
+    table = pd.DataFrame({"low": [2, 1, -np.inf], "high": [2, 5, np.inf]}, [1.0, 2.0, 3.0])
+    ax = inference_plots.bounds(table, 0.0, "effect", None)
+    drawn = band(artist(ax, "bounds"))
+    assert_allclose(drawn.iloc[:2], table.iloc[:2])
+    bottom, top = ax.get_ylim()
+    assert drawn["min"][3.0] < bottom < 0 and 5 < top < drawn["max"][3.0]
 
 
 def test_contour(sens):

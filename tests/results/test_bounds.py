@@ -2,6 +2,7 @@
 
 import itertools
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -105,3 +106,58 @@ def test_a_ratio_is_unbounded_once_an_adjusted_risk_can_reach_zero():
     sens = fit.sensitivity("death", adjust=True, scale="ratio", replicates=32)
     assert sens.bounds(8)[1] == sens.interval(8)[1] == np.inf
     assert 0 < sens.interval(8)[0] < sens.bounds(8)[0] < 1
+
+
+def arms_difference(weights, arm, y):
+    return jnp.average(y, weights=weights * arm) - jnp.average(y, weights=weights * (1 - arm))
+
+
+@pytest.mark.parametrize("of_denominator", [lambda z: 1 / z, jnp.log], ids=["ratio", "log"])
+def test_both_bounds_are_infinite_once_a_users_statistic_can_reach_a_pole(nhefs, of_denominator):
+    def statistic(weights, arm, y):
+        return 10 + of_denominator(arms_difference(weights, arm, y))
+
+    fit = ebjax.balance(nhefs, "qsmk ~ age + wt71")
+    pole = fit.sensitivity(OUTCOME).breakdown()  # where the denominator reaches 0
+    sens = fit.sensitivity(ebjax.Statistic(statistic, OUTCOME), replicates=32)
+    before = 0.97 * pole
+    ends = 10 + of_denominator(np.array(fit.sensitivity(OUTCOME).bounds(before), np.float32))
+    assert_allclose(sens.bounds(before), np.sort(ends), rtol=1e-5)
+    for beyond in 1.01 * pole, 3 * pole:
+        assert sens.bounds(beyond) == (-np.inf, np.inf)
+    assert sens.interval(before) == (-np.inf, np.inf)  # about half of the replicates are past it
+    assert np.isfinite(sens.interval(1.05)).all()
+    assert sens.breakdown() == pytest.approx(pole, rel=1e-3)
+
+
+def test_a_kink_is_not_taken_for_a_pole(nhefs):
+    fit = ebjax.balance(nhefs, "qsmk ~ age + wt71")
+    size = ebjax.Statistic(lambda *rows: jnp.abs(arms_difference(*rows)), OUTCOME)
+    low, high = fit.sensitivity(size).bounds(4)
+    assert low == pytest.approx(0, abs=0.01)
+    assert high == pytest.approx(fit.sensitivity(OUTCOME).bounds(4)[1])
+    # It never passes 0, and reaches it where the difference does.
+    assert fit.sensitivity(size).breakdown() == pytest.approx(fit.sensitivity(OUTCOME).breakdown(), rel=2e-3)
+
+
+def test_a_steep_peak_under_extreme_confounding_is_not_taken_for_a_pole(nhefs):
+    def mean_deviation(weights, arm, y):
+        return jnp.average(jnp.abs(y - jnp.average(y, weights=weights)), weights=weights)
+
+    statistic = ebjax.Statistic(mean_deviation, OUTCOME, by_arm=True)
+    found = ebjax.balance(nhefs, "qsmk ~ age + wt71").sensitivity(statistic).bounds(1000)
+    assert np.abs(found).max() < np.ptp(nhefs[OUTCOME]) / 2  # which no mean deviation can pass
+
+
+def test_a_contrast_and_a_figure_are_picked_as_a_pair(nhefs):
+    fit = ebjax.balance(nhefs, "exercise ~ age", "ATE")
+
+    def moments(weights, arm, y):
+        return {"first": jnp.average(y, weights=weights), "second": jnp.average(y**2, weights=weights)}
+
+    statistic = ebjax.Statistic(moments, OUTCOME, by_arm=True)
+    for one in None, "2 - 0", "second":
+        with pytest.raises(ebjax.DataError, match=r"\('2 - 0', 'second'\)"):
+            fit.sensitivity(statistic, contrast=one)
+    expected = fit.effect(statistic).estimate["2 - 0", "second"]
+    assert fit.sensitivity(statistic, contrast=("2 - 0", "second")).effect.estimate == pytest.approx(expected)
