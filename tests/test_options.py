@@ -34,6 +34,7 @@ def quick_jit():
     jax.config.update("jax_disable_most_optimizations", usual)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", SAMPLE + LIMITS_THAT_BIND_IN_SUBGROUPS + A_TOTAL_UNDER_OVERLAP_WEIGHTS)
 def test_a_combination_agrees_with_the_oracle(number):
     verdict = judge(draw_case(number))

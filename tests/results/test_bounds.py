@@ -29,6 +29,7 @@ def adjusted_means(rows, weights, centre):
     return np.linalg.solve(grams, ((weights * rows.y.to_numpy()) @ design)[..., None])[:, 0, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [16])  # of 30 samples, the one whose highest peak is hardest to find
 def test_adjusted_bounds_in_many_small_groups_are_the_best_of_all_corners(seed):
     rng = np.random.default_rng(seed)
@@ -47,6 +48,7 @@ def test_adjusted_bounds_in_many_small_groups_are_the_best_of_all_corners(seed):
     assert_allclose(fit.sensitivity("y", adjust=True).bounds(8), np.mean(extremes, axis=0), rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("statistic", "seed"), [(bounds.adjusted_mean, 506), (bounds.coefficient, 508)])
 def test_the_search_finds_a_narrow_peak_on_which_a_few_rows_hold_the_weight(statistic, seed):
     short = bounds.shortfalls(statistic, seed)

@@ -95,6 +95,7 @@ def test_a_term_that_the_regression_cannot_reach_is_named():
     assert "cannot reach 'theirs'" in " ".join(effect.summary().split()) and np.isfinite(effect.ci).all()
 
 
+@pytest.mark.slow
 def test_every_interface_gives_the_same_interval():
     data = outcomes()
     ys = {name: data[name].to_numpy(float) for name in ("event", "cost")}

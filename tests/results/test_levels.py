@@ -32,6 +32,7 @@ def both_ways(monkeypatch, figures):
 FORMULA = "d ~ size + C(region) + C(industry)"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("formula", "options"),
     [
@@ -61,6 +62,7 @@ def test_codes_equal_columns(monkeypatch, formula, options):
     assert kinds == {True, False}
 
 
+@pytest.mark.slow
 def test_inference_on_codes_equals_that_on_columns(monkeypatch):
     def figures():
         fit = ebjax.balance(firms(0), FORMULA)

@@ -139,6 +139,7 @@ def test_lalonde(terms, estimate, se, corrected):
     check(fit.effect("y"), estimate, corrected)
 
 
+@pytest.mark.slow
 def test_lalonde_bootstrap_and_cap(
     optimised,
 ):

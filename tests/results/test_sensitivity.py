@@ -50,6 +50,7 @@ def test_target_derivatives_equal_refits():
     assert tied.isna().tolist() == [True, False, False, True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ATT", "tolerance and cap"])
 def test_the_pure_function_has_the_derivatives_of_its_refits(x64, name):
     fit = FITS[name](small())

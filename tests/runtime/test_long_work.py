@@ -115,6 +115,7 @@ print(all_used, one_used, np.array_equal(every, one))
 """
 
 
+@pytest.mark.slow
 def test_every_device_is_used_unless_one_is_chosen_and_all_agree():
     environment = os.environ | {
         "XLA_FLAGS": "--xla_force_host_platform_device_count=2",

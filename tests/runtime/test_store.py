@@ -44,6 +44,7 @@ def solve(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_processes_at_once_and_later_share_programs_and_leave_jax_alone(tmp_path):
     def start(skipped):
         environment = os.environ | {"EBJAX_CACHE": str(tmp_path)}

@@ -22,6 +22,7 @@ from tests.simulation.model import difference, draw, run
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_a_killed_study_resumes_to_the_same_numbers(tmp_path, optimised):
     code = f"from tests.simulation.model import run; run(30_000, checkpoint={str(tmp_path)!r})"
     with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT) as process:
@@ -110,6 +111,7 @@ def test_a_failed_write_names_the_path_and_the_cause(tmp_path, monkeypatch):
         run(checkpoint=tmp_path)
 
 
+@pytest.mark.slow
 def test_processes_that_share_a_new_folder_keep_a_cell_each(tmp_path, optimised):
     # Each waits for the other once it has seen the folder empty.
     code = """

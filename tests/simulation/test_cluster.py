@@ -12,6 +12,7 @@ from tests.cases import SMALL, small
 from tests.simulation.model import run
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 def test_a_cluster_gives_the_same_numbers_though_a_worker_is_killed(tmp_path, optimised):
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}

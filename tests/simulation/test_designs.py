@@ -17,6 +17,7 @@ from ebjax import estimators, statistics
 from tests.simulation.model import difference, draw, run
 
 
+@pytest.mark.slow
 def test_options_equal_the_data_frame_interface(x64):
     sample = draw(jax.random.key(0), 100, 0.5)
     sample = sample._replace(y={"y": jnp.exp(sample.y / 4)})

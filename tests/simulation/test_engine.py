@@ -112,6 +112,7 @@ def test_bad_studies_are_named(options, message):
         run(**options)
 
 
+@pytest.mark.slow
 def test_hainmuellers_table():
     eb = ebjax.studies.hainmueller(sizes=[300], ratios=[1], estimators=["RAW", "MD", "PSM1", "PSW2", "EB"])
     table = beside_published(eb.summary())
