@@ -92,11 +92,8 @@ def main():
         for seed in SEEDS:
             try:
                 found.extend(shortfalls(statistic, seed))
-            except (
-                ebjax.DataError,
-                ebjax.InfeasibleError,
-            ):  # so small a sample may have no fit, or no events
-                continue
+            except (ebjax.DataError, ebjax.InfeasibleError):
+                continue  # so small a sample may have no fit, or no events
         short = sum(one > 1e-6 for one in found)
         rows.append(
             {

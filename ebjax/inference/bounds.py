@@ -23,9 +23,8 @@ _SHORTEST_STEP = 1e-3
 _UNBOUNDED = 1000.0  # a log ratio whose exponential is infinite, but which can be compared and ranked
 AT_A_POLE = 1e150  # stands for infinity in the same way, on any scale
 _BISECTIONS = 52  # as many as a float can tell apart
-_STEEPENING = (
-    1e4  # of a slope over those. Toward a pole it grows without bound, and toward a peak it does not
-)
+# Of a slope over those. Toward a pole it grows without bound, and toward a peak it does not.
+_STEEPENING = 1e4
 
 
 class Cells(NamedTuple):
@@ -135,14 +134,16 @@ def climb(model: Confounding, weights: Weights, strength: Leaf, sign: Leaf, posi
     first = weights.shares if position is None else low + position * (high - low)
     ones = jnp.ones(1 if cells is None else cells.number)
     top = lax.while_loop(goes_on, step, _Ascent(first, first, -jnp.inf * ones, ones, jnp.array(0)))
+    meets_pole = jnp.array(False)
+    if model.may_have_poles:
+        summit, meets_pole = _summit(partial(toward_corner, top), unfinished=top.sizes > 0)
+        top = top._replace(at=top.at + by_slot(summit.near) * (top.corner - top.at), scores=summit.scores)
     value = (
         top.scores[0]
         if cells is None
         else sign * figure_of(model.measure, model.measure.parts(_moved(model, weights, top.at)))
     )
-    if model.may_have_poles:
-        meets_pole = _meets_pole(partial(toward_corner, top), unfinished=top.sizes > 0)
-        value = jnp.where(meets_pole, AT_A_POLE, value)
+    value = jnp.where(meets_pole, AT_A_POLE, value)
     return Peak(value, jnp.where(high > low, (top.at - low) / (high - low), 0.0), top.scores)
 
 
@@ -156,10 +157,10 @@ class _Bracket(NamedTuple):
     bisections: Array
 
 
-def _meets_pole(along: Callable[[Array], tuple[Array, Array]], unfinished: Array) -> Array:
-    """Whether a climb stopped short of its corner at a pole, as where a denominator reaches 0, and not at a peak.
+def _summit(along: Callable[[Array], tuple[Array, Array]], unfinished: Array) -> tuple[_Bracket, Array]:
+    """What stopped a climb short of its corner, and whether that is a pole, as where a denominator reaches 0.
 
-    `along` gives the cells' scores and slopes at shares of the way to that corner.
+    Otherwise it is a peak or a kink. `along` gives the cells' scores and slopes at shares of the way to the corner.
     """
 
     def bisect(state: _Bracket) -> _Bracket:
@@ -182,7 +183,7 @@ def _meets_pole(along: Callable[[Array], tuple[Array, Array]], unfinished: Array
         bisect,
         _Bracket(start, start + 1, scores, slopes, jnp.array(0)),
     )
-    return jnp.any(suspect & (closest.slopes > _STEEPENING * slopes))
+    return closest, jnp.any(suspect & (closest.slopes > _STEEPENING * slopes))
 
 
 def figure_of(measure: Measure, parts: Array) -> Array:

@@ -21,8 +21,9 @@ from ebjax.weights.weigher import Within
 
 _STRONGEST = 1000.0
 _MOST_PEAKS = 10
-_TOUCHING = 1e-3  # of the estimate: a climb may stop this far from a kink at no effect
+_TOUCHING = 1e-3  # of the estimate: no effect, for a figure that cannot pass 0
 _SOON_AFTER = 2  # times the strength that touches, by which a bound that crosses has done so
+_NEARLY_A_POLE = 1e100  # a quantile may lie part of the way to `AT_A_POLE`, but still beyond any real figure
 _SIGNS = (-1.0, 1.0)
 _PROGRAMS = {False: Program(bounds), True: Program(sharp_bounds)}
 
@@ -169,8 +170,7 @@ def _allowing_for_poles(peaks: dict[float, float], sign: float) -> float:
 
 
 def _infinite_at_poles(limits: Vector) -> Vector:
-    """A quantile may lie part of the way to a pole's stand-in, but still far beyond any real figure."""
-    return np.where(np.abs(limits) > AT_A_POLE / 1e50, np.copysign(np.inf, limits), limits)
+    return np.where(np.abs(limits) > _NEARLY_A_POLE, np.copysign(np.inf, limits), limits)
 
 
 def _least_to_touch(height: Callable[[float], float], slack: float) -> float:

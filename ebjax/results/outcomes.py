@@ -67,10 +67,8 @@ def _one_level(prepared: Prepared, outcome: Any) -> Any:
     label = isinstance(outcome, str) and outcome not in data and re.fullmatch(r"(.+?)\[.*\]", outcome)
     if not label or label[1] not in data or label[1] == prepared.arms.name:
         return outcome
-    if (
-        column(data, label[1]).nunique() > MOST_LEVELS
-    ):  # so it is no level, and reading it says that it is no column
-        return outcome
+    if column(data, label[1]).nunique() > MOST_LEVELS:
+        return outcome  # it is no level, and reading it will say that it is no column
     levels = {one.name: one for one in _indicators(prepared, f"C({label[1]})")}
     check_choice("The level", outcome, levels)
     return levels[outcome]

@@ -136,7 +136,7 @@ def test_a_kink_is_not_taken_for_a_pole(nhefs):
     fit = ebjax.balance(nhefs, "qsmk ~ age + wt71")
     size = ebjax.Statistic(lambda *rows: jnp.abs(arms_difference(*rows)), OUTCOME)
     low, high = fit.sensitivity(size).bounds(4)
-    assert low == pytest.approx(0, abs=0.01)
+    assert low == pytest.approx(0, abs=1e-9)
     assert high == pytest.approx(fit.sensitivity(OUTCOME).bounds(4)[1])
     # It never passes 0, and reaches it where the difference does.
     assert fit.sensitivity(size).breakdown() == pytest.approx(fit.sensitivity(OUTCOME).breakdown(), rel=2e-3)
