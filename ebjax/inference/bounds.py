@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ebjax.runtime.names import is_ours
-from ebjax.runtime.programs import Leaf, Program
+from ebjax.runtime.programs import Leaf
 from ebjax.statistics.statistic import Measure
 from ebjax.weights.layout import ByArm, ByGroup
 from ebjax.weights.weigher import Weights, normalised
@@ -84,7 +84,6 @@ class _Ascent(NamedTuple):
     steps: Array
 
 
-@Program
 def climb(model: Confounding, weights: Weights, strength: Leaf, sign: Leaf, position: Leaf | None) -> Peak:
     """The peak above a position, or above the weights as fitted.
 
@@ -104,13 +103,9 @@ def climb(model: Confounding, weights: Weights, strength: Leaf, sign: Leaf, posi
             else jax.ops.segment_sum(by_slot, cells.codes, cells.number)
         )
 
-    def total_score(raw: Array) -> tuple[Array, Array]:
-        scores = sign * _scores(model, _moved(model, weights, raw))
-        return jnp.sum(scores), scores
-
     def step(state: _Ascent) -> _Ascent:
         trial = state.at + by_slot(state.sizes) * (state.corner - state.at)
-        slopes, scores = jax.grad(total_score, has_aux=True)(trial)
+        slopes, scores = slopes_and_scores(model, weights, sign, trial)
         gained = (scores > state.scores + 1e-15 * jnp.abs(scores)) | (state.steps == 0)
         corner = jnp.where(slopes > 0, high, low)
         promising = by_cell(slopes * (corner - trial)) > 1e-13 * jnp.abs(scores)
@@ -125,7 +120,7 @@ def climb(model: Confounding, weights: Weights, strength: Leaf, sign: Leaf, posi
     def toward_corner(top: _Ascent, sizes: Array) -> tuple[Array, Array]:
         """Each cell's score and its slope, these shares of the way there."""
         way = top.corner - top.at
-        slopes, scores = jax.grad(total_score, has_aux=True)(top.at + by_slot(sizes) * way)
+        slopes, scores = slopes_and_scores(model, weights, sign, top.at + by_slot(sizes) * way)
         return scores, by_cell(slopes * way)
 
     def goes_on(state: _Ascent) -> Array:
@@ -191,6 +186,16 @@ def figure_of(measure: Measure, parts: Array) -> Array:
     if measure.scale == "difference":
         return measure.figures(parts)[0]
     return jnp.clip(measure.figures(jnp.maximum(parts, 0.0))[0], -_UNBOUNDED, _UNBOUNDED)
+
+
+def slopes_and_scores(model: Confounding, weights: Weights, sign: Array, raw: Array) -> tuple[Array, Array]:
+    """At these `raw` shares: the slope of each slot's cell's score (N,), and the scores times the sign (cells,)."""
+
+    def total(raw: Array) -> tuple[Array, Array]:
+        scores = sign * _scores(model, _moved(model, weights, raw))
+        return jnp.sum(scores), scores
+
+    return jax.grad(total, has_aux=True)(raw)
 
 
 def _scores(model: Confounding, weights: Weights) -> Array:

@@ -1,47 +1,53 @@
 """The search for a bound on a statistic that is not a plain mean, and so may have several peaks.
 
-At a peak, the rows whose weight is high are those on one side of a smooth surface in the terms and the outcome.
-Starts that toss a coin for each row all average out to the fitted weights. So starts are cut by random planes.
-
-A peak on which a few rows hold most of the weight is narrow, and few starts lead to it. It is wider under stronger
-confounding, so most starts first climb there.
+It climbs from one round of starts after another. Its patience is how many starts in a row may lead to nothing higher.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle, islice
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
-from ebjax.inference.bounds import AT_A_POLE, Cells, Confounding, Peak, climb
+from ebjax.inference.bounds import AT_A_POLE, Cells, Confounding, Peak
+from ebjax.inference.wandering import Route, Start, wander_and_climb
 from ebjax.results.question import Question
+from ebjax.results.starts import Starts
+from ebjax.runtime import batch
 from ebjax.runtime.machine import Vector
+from ebjax.runtime.programs import default_device
 from ebjax.weights.weigher import Weights
 
-_LEAST_PATIENCE = 32  # climbs
-# A cell of few rows has many peaks, some of them narrow, so climbs times its rows should come to this.
+_LEAST_PATIENCE = 12
+# A cell of few rows has narrow peaks that few starts lead to, so patience times its rows should come to this.
 _CELL_ROWS_CLIMBED = 2**15
-_MOST_ROWS_CLIMBED = 2**22  # in all cells, which limits that patience on a large sample
-_MOST_EXAGGERATION = 2.5  # a first climb is under the strength to a random power, from 1 to this
-_STRONGEST_EXAGGERATED = 1e6  # beyond which the low weights already count for nothing
+# Where many peaks were seen, more are hidden. So patience is also this for each but the first, up to a limit.
+_PATIENCE_FOR_A_PEAK = 10
+_MOST_PEAKS_COUNTED = 50
+# On a large sample patience is cut, until it times all the rows comes to this, but no further than the next.
+_MOST_ROWS_CLIMBED = 2**22
+_PATIENCE_AT_ANY_SIZE = 64
+_MOST_STARTS = 20_000
+_SAME_PEAK = 1e-4  # of the distance from the estimate to the bound
+_NO_GAIN = 1e-6  # likewise
 _PEAKS_REMEMBERED = 6
-_MOST_STARTS = 10_000
-_ROWS_FLIPPED = 2  # in each cell of a start, on average: a small cell's peaks follow no plane
-_NO_GAIN = 1e-6  # of the distance from the estimate to the bound
+_ROWS_IN_A_CHUNK = 2**9  # Starts that climb at once all wait for the slowest, which pays only on few rows.
 STARTS_KEPT = 3
 
 
-class _Start(NamedTuple):
-    from_a_peak: bool  # or else from a random cut
-    exaggerated: bool  # whether it climbs under a greater strength first
+class _Round(NamedTuple):
+    draw: Callable[[Starts, list[Vector]], Start]
+    steps: int  # that each start wanders before it climbs
 
 
-_KINDS_OF_START = (
-    _Start(from_a_peak=False, exaggerated=False),
-    _Start(from_a_peak=False, exaggerated=True),
-    _Start(from_a_peak=True, exaggerated=True),
+_KINDS_OF_ROUND = (
+    _Round(Starts.cut, steps=0),
+    _Round(Starts.cut, steps=24),
+    _Round(Starts.thinned, steps=12),
+    _Round(Starts.crossed, steps=0),
 )
 
 
@@ -58,91 +64,84 @@ class Search:
     estimate: float
 
     def climb(self, strength: float, sign: float, position: Vector) -> Peak:
-        case = np.float64(strength), np.float64(sign), position.astype(float, copy=False)
-        return climb(self.model, self.weights, *case)
+        (peak,) = self._peaks_from([Start.at(position)], strength, sign, steps=0)
+        return peak
 
     def highest(self, strength: float, sign: float) -> Found:
-        """Of the figure times `sign`. It goes on until many climbs in a row have found nothing higher."""
-        rng = np.random.default_rng(0)
+        """Of the figure times `sign`."""
         fitted = np.full(len(self.weights.shares), 1 / (1 + strength))
         best = self.climb(strength, sign, fitted)
         peaks = [best]
-        cuts = self._cuts(best.position, rng)
+        starts = Starts(self.question, self._cells, best.position)
+        unmoved = self.climb(1.0, sign, fitted).scores
+        rises = [best.scores - unmoved]
         idle = 0
-        for kind in islice(cycle(_KINDS_OF_START), _MOST_STARTS if strength > 1 else 0):
-            if peaks[0].value >= AT_A_POLE:
+        most_rounds = _MOST_STARTS // self._round_size if strength > 1 else 0
+        for kind in islice(cycle(_KINDS_OF_ROUND), most_rounds):
+            if peaks[0].value >= AT_A_POLE or self._has_lost_patience(idle, rises):
                 break
-            start = peaks[rng.integers(len(peaks))].position if kind.from_a_peak else next(cuts)
-            start = self._shaken(start, rng)
-            if kind.exaggerated and strength < _STRONGEST_EXAGGERATED:
-                stronger = strength ** rng.uniform(1, _MOST_EXAGGERATION)
-                start = self.climb(stronger, sign, start).position
-                idle += 1
-            peak = self.climb(strength, sign, start)
-            idle += 1
+            known = [peak.position for peak in peaks]
+            drawn = [kind.draw(starts, known) for _ in range(self._round_size)]
+            reached = self._peaks_from(drawn, strength, sign, kind.steps)
+            rises.extend(peak.scores - unmoved for peak in reached)
 
             before = best.value
-            best = self._joined(best, peak, strength, sign)
-            peaks = _highest_distinct([best, peak, *peaks]) or [best]
-            if best.value - before > _NO_GAIN * abs(best.value - sign * self.estimate):
-                idle = 0
-            if idle >= self._patience:
-                break
-        starts = [peak.position for peak in peaks] + [fitted] * STARTS_KEPT
-        return Found(float(peaks[0].value), np.array(starts[:STARTS_KEPT], np.float32))
+            best = self._joined([best, *reached], strength, sign)
+            peaks = _highest_distinct([best, *reached, *peaks]) or [best]
+            has_gained = best.value - before > _NO_GAIN * abs(best.value - sign * self.estimate)
+            idle = 0 if has_gained else idle + len(drawn)
+        kept = [peak.position for peak in peaks] + [fitted] * STARTS_KEPT
+        return Found(float(peaks[0].value), np.array(kept[:STARTS_KEPT], np.float32))
 
-    def _joined(self, best: Peak, other: Peak, strength: float, sign: float) -> Peak:
-        """The figure rises with each cell's score, so each cell can take the better of its two positions."""
-        better = other.scores > best.scores + 1e-10 * np.abs(best.scores)
+    def _peaks_from(self, starts: list[Start], strength: float, sign: float, steps: int) -> list[Peak]:
+        """One for each start. Few or many, they fill a round, so that one program serves them all."""
+        indices = np.minimum(np.arange(self._round_size), len(starts) - 1)
+        chunk = min(self._round_size, batch.power_of_two(_ROWS_IN_A_CHUNK // len(self._cells)))
+        together = batch.Batch(indices, len(starts), chunk, batch.budget(default_device()))
+        route = Route(self.model, self.weights, np.float64(strength), np.float64(sign), np.int64(steps))
+        stacked = Start(*(np.array(field)[indices] for field in zip(*starts, strict=True)))
+        with jax.enable_x64(True):
+            found = together.fetch(together.map(wander_and_climb, route, stacked))
+        return [Peak(*one) for one in zip(*found, strict=True)]
+
+    def _joined(self, peaks: list[Peak], strength: float, sign: float) -> Peak:
+        """The figure rises with each cell's score, so each cell can take its best position among the `peaks`."""
+        best = peaks[0]
+        scores = np.array([peak.scores for peak in peaks])
+        better = scores > best.scores + 1e-10 * np.abs(best.scores)
         if not better.any():
             return best
-        position = np.asarray(np.where(better[self._cells], other.position, best.position))
-        joined = self.climb(strength, sign, position)
+        winners = np.argmax(np.where(better, scores, -np.inf), axis=0)  # 0 where none is better
+        positions = np.array([peak.position for peak in peaks])
+        joined = self.climb(strength, sign, positions[winners[self._cells], np.arange(len(self._cells))])
         return joined if joined.value > best.value else best
+
+    def _has_lost_patience(self, idle: int, rises: list[Vector]) -> bool:
+        """`rises` has, for every climb so far, how far it took each cell's score."""
+        if idle < self._least_patience:
+            return False
+        wanted = _PATIENCE_FOR_A_PEAK * min(_most_peaks_in_a_cell(np.array(rises)) - 1, _MOST_PEAKS_COUNTED)
+        return idle >= min(wanted, self._most_patience)
+
+    @cached_property
+    def _least_patience(self) -> int:
+        rows = np.bincount(self._cells, self.model.movable & (self.weights.shares > 0))
+        wanted = int(_CELL_ROWS_CLIMBED // rows[rows > 0].min())
+        return max(_LEAST_PATIENCE, min(wanted, self._most_patience))
+
+    @cached_property
+    def _most_patience(self) -> int:
+        return max(_MOST_ROWS_CLIMBED // len(self._cells), _PATIENCE_AT_ANY_SIZE)
+
+    @cached_property
+    def _round_size(self) -> int:
+        """Starts in one call: a power of two, so that samples of like size share a program."""
+        return batch.power_of_two(self._least_patience // _LEAST_PATIENCE)
 
     @cached_property
     def _cells(self) -> Vector:
         cells = self.model.cells
         return np.zeros(len(self.model.movable), int) if cells is None else cells.codes
-
-    @cached_property
-    def _patience(self) -> int:
-        """How many climbs in a row may find nothing higher."""
-        rows = np.bincount(self._cells, self.model.movable & (self.weights.shares > 0))
-        wanted = _CELL_ROWS_CLIMBED // rows[rows > 0].min()
-        return int(max(_LEAST_PATIENCE, min(wanted, _MOST_ROWS_CLIMBED // len(self._cells))))
-
-    @cached_property
-    def _chances_of_a_flip(self) -> Vector:
-        rows = np.bincount(self._cells, self.question.weighting.prepared.layout.real)
-        return np.minimum(_ROWS_FLIPPED / rows[self._cells], 0.5)
-
-    def _shaken(self, position: Vector, rng: np.random.Generator) -> Vector:
-        flipped = rng.random(len(position)) < self._chances_of_a_flip
-        return np.where(flipped, 1 - position, position)
-
-    def _cuts(self, nearest: Vector, rng: np.random.Generator) -> Iterator[Vector]:
-        """In turn: high on one side of a plane; the `nearest` peak, reversed on one side; and high in a slab."""
-        prepared = self.question.weighting.prepared
-        terms = self.question.regressors_with_adjusters
-        rows = np.arange(len(prepared.rows))
-        spreads = terms.describe(
-            lambda x: np.array(_spread(x)), lambda one: np.ones(len(one.positions)), len(rows)
-        )
-        columns = [(column, _spread(column)) for column in self.question.measure.columns]
-
-        def ranks(with_columns: bool) -> Vector:
-            slopes = rng.standard_normal(len(spreads)) / spreads
-            heights = prepared.layout.gather(terms.scores(slopes, np.zeros(len(slopes)), rows))
-            for column, spread in columns if with_columns else ():
-                heights += rng.standard_normal() / spread * column
-            # Roughly even from 0 to 1, which is all that a start needs, and much quicker than a sort.
-            return (1 + np.tanh(0.8 * (heights - heights.mean()) / _spread(heights))) / 2
-
-        while True:
-            yield 1.0 * (ranks(with_columns=True) > rng.random())
-            yield np.where(ranks(with_columns=False) > rng.random(), nearest, 1 - nearest)
-            yield 1.0 * (np.abs(ranks(with_columns=True) - rng.random()) < rng.random() ** 2 / 2)
 
 
 def separate_cells(question: Question) -> Cells | None:
@@ -156,8 +155,12 @@ def separate_cells(question: Question) -> Cells | None:
     return Cells(groups * arms.number + arms.codes, len(prepared.groups.levels) * arms.number)
 
 
-def _spread(values: Vector) -> float:
-    return float(np.std(values)) or 1.0
+def _most_peaks_in_a_cell(rises: Vector) -> int:
+    """From the rise of each cell's score in each climb, (climbs, cells)."""
+    ordered = np.sort(np.where(np.isfinite(rises), rises, np.nan), axis=0)
+    # Against the highest cell's rise, so that round-off in a cell that cannot move makes no peaks.
+    apart = np.diff(ordered, axis=0) > _SAME_PEAK * np.fmax.reduce(ordered, axis=None)
+    return 1 + int(apart.sum(axis=0).max())
 
 
 def _highest_distinct(peaks: list[Peak]) -> list[Peak]:

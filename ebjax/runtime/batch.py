@@ -88,18 +88,18 @@ class Job(NamedTuple):
         """Replicates in a chunk, and in a call: powers of two, which on a CPU ignore how many are wanted."""
         held = 8 * self.rows * (1 if self.shares_terms else 4 + self.terms)
         if device.platform != "cpu":
-            size = _power_of_two(min(budget(device) // (8 * held), 2 * replicates - 1, 2**16))
+            size = power_of_two(min(budget(device) // (8 * held), 2 * replicates - 1, 2**16))
             return size, size
         # Chunks should fit in cache, but a shared matrix is only read quickly by enough replicates at once.
         wanted = min(max(2**17 // self.rows, self.terms), 32)
         if not self.shares_terms:
             wanted = min(2**19 // (self.rows * (8 + self.terms)), 64)
-        chunk = _power_of_two(min(wanted, budget(device) // (8 * held)))
+        chunk = power_of_two(min(wanted, budget(device) // (8 * held)))
         work = self.rows * (self.terms + 16) * (1 if self.shares_terms else 16 * self.fits)
-        return chunk, max(_power_of_two(min(_WORK_PER_CALL // work, _BYTES_PER_CALL // held, 1024)), chunk)
+        return chunk, max(power_of_two(min(_WORK_PER_CALL // work, _BYTES_PER_CALL // held, 1024)), chunk)
 
 
-def _power_of_two(most: int) -> int:
+def power_of_two(most: int) -> int:
     return 1 << (max(most, 1).bit_length() - 1)
 
 
