@@ -22,7 +22,6 @@ _ZERO_PADDED = re.compile(r"0\d[\d.-]*")
 _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
 _TRUTHS = {"true": "1", "false": "0"}
 _IDENTIFIER = re.compile(r"\s*\S*\d\S*\s*")  # one word with a digit in it
-_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
 class Categories(NamedTuple):
@@ -30,7 +29,7 @@ class Categories(NamedTuple):
     levels: tuple[Any, ...]
     order: tuple[Any, ...] = ()  # of an ordered column: all its levels from the lowest, used or not
 
-    def at(self, rows: Vector | None) -> "Categories":
+    def at(self, rows: Vector | None) -> Categories:
         """These rows, with only the levels that they have."""
         codes = self.codes if rows is None else self.codes[rows]
         used = np.bincount(codes + 1, minlength=len(self.levels) + 1)[1:] > 0
@@ -68,9 +67,9 @@ def spelling(level: Any) -> str:
 
 
 def as_frame(data: Any) -> pd.DataFrame:
-    """A pandas snapshot of a pandas, Polars or Arrow table. From pandas 3 it is free until an edit."""
+    """A pandas snapshot of a pandas, Polars or Arrow table. It is free until an edit."""
     if isinstance(data, pd.DataFrame):
-        data = data.copy(deep=not _COPIES_ON_WRITE)
+        data = data.copy(deep=False)
     else:
         if not hasattr(data, "to_pandas"):
             raise DataError(f"data must be a pandas, Polars or Arrow table, not {type(data).__name__}.")

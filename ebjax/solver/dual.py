@@ -81,7 +81,7 @@ def dual(multipliers: Array, problem: Problem) -> Array:
 
 @partial(dual.defjvp, symbolic_zeros=True)
 def _dual_jvp(primals: tuple[Array, Problem], tangents: tuple[Array, Problem]) -> tuple[Array, Array]:
-    """Plain autodiff rescales every row before it sums them, which takes a third longer or, on JAX 0.12, far more."""
+    """Plain autodiff rescales every row before it sums them, which takes far longer."""
     if not all(isinstance(leaf, SymbolicZero) for leaf in jax.tree.leaves(tangents[1])):
         raise NotImplementedError("The dual is differentiated in its multipliers; its gradient, in anything.")
     (value, mass, _, total), problem = tilt(*primals), primals[1]
