@@ -1,5 +1,6 @@
 """Every example, and every code block in the docs, gives the right figures."""
 
+import inspect
 import re
 import runpy
 import shlex
@@ -81,6 +82,18 @@ def test_the_reference_names_everything_public():
     )
     members = {name for result in results for name in dir(result) if not name.startswith("_")}
     assert {*ebjax.__all__, *members} <= listed
+
+
+def test_an_editor_can_show_every_public_signature():
+    """`inspect.signature` evaluates annotations, and so fails on a name imported only for type checkers."""
+    exported = [getattr(ebjax, name) for name in ebjax.__all__]
+    members = [
+        one for owner in exported for name, one in inspect.getmembers(owner) if not name.startswith("_")
+    ]
+    functions = [one for one in (*exported, *members) if inspect.isfunction(one)]
+    signatures = {one.__name__: inspect.signature(one) for one in functions}
+    assert "client" in signatures["simulate"].parameters
+    assert "ax" in signatures["plot_balance"].parameters
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -37,7 +37,7 @@ class AmongAnswered(Calibration):
     """A calibration whose means, bootstrap and report leave out the rows that have no outcome."""
 
     @classmethod
-    def of(cls, calibration: Calibration) -> "AmongAnswered":
+    def of(cls, calibration: Calibration) -> AmongAnswered:
         return cls(**{one.name: getattr(calibration, one.name) for one in fields(calibration)})
 
     def _ask(

@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import pandas as pd
 
@@ -23,7 +23,6 @@ from ebjax.frames.arms import Arms
 from ebjax.report.summary import Summary
 from ebjax.results.appendix import check_page_path
 
-_Fit = TypeVar("_Fit", ebjax.Fit, ebjax.Calibration)
 _WEIGHTING = (
     "sampling_weights",
     "base_weights",
@@ -196,7 +195,7 @@ def _about_labels(sample: Sample, arms: Arms) -> list[str]:
     return [arms_note(arms, sample.labels.get(arms.name, {})), *sample.notes]
 
 
-def _noted(fit: _Fit, notes: list[str]) -> _Fit:
+def _noted[Fitted: (ebjax.Fit, ebjax.Calibration)](fit: Fitted, notes: list[str]) -> Fitted:
     """Its notes go into the summary, the JSON and the report."""
     return replace(fit, _notes=(*notes, *fit._notes))
 

@@ -33,7 +33,7 @@ def read_table(
         if kind == ".xlsx":
             return read_workbook(path, wanted, sheet)
         return read_labelled(path, kind, encoding) if kind in READERS else read_parquet(path)
-    except (Error, MemoryError):
+    except Error, MemoryError:
         raise
     except Exception as error:  # each library has its own exceptions for a damaged file
         raise DataError(f"{path} is not a readable {kind} file: {error}") from None

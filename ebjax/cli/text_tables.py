@@ -29,7 +29,7 @@ def read_text(path: Path, kind: str, wanted: Sequence[str], encoding: str) -> Ta
     try:
         with _open(path, "r", encoding) as file:
             lines = file.readlines()
-    except (UnicodeError, LookupError):
+    except UnicodeError, LookupError:
         raise DataError(f"{path} is not {encoding} text. Save it as UTF-8, or give its --encoding.") from None
     csv.field_size_limit(2**31 - 1)
     bare = [line.lstrip("\ufeff") for line in lines[:1]] + lines[1:]

@@ -18,7 +18,7 @@ class Uses:
     arms: Collection[str] = ()
     quoted: Collection[tuple[str, str]] = ()  # a column, and text that may be the label of one of its values
 
-    def __add__(self, other: "Uses") -> "Uses":
+    def __add__(self, other: Uses) -> Uses:
         return Uses(*([*mine, *theirs] for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
 
     @property

@@ -72,7 +72,7 @@ def write_weights(table: Table, weights: np.ndarray, path: Path) -> str:
                 _write(columns.append_column(name, added), table, scratch, kind)
             if kind in WRITERS or kind == ".xlsx" != table.kind:  # their libraries alter some values silently
                 _compare(columns, table, read_table(scratch, [name]))
-    except (OSError, MemoryError):
+    except OSError, MemoryError:
         raise
     except Exception as error:  # each format has its own limits, and each library its own exceptions
         raise _refusal(table, path, " ".join(str(error).split())) from None

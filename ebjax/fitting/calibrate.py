@@ -70,7 +70,9 @@ def calibrate(
         size = (
             len(prepared.rows) if (sizes := population_sizes(total, None, [None])) is None else sizes.item()
         )
-    figures, sides = prepared.targets, np.array([term.side for term in prepared.terms])
+    figures = prepared.targets
+    assert figures is not None
+    sides = np.array([term.side for term in prepared.terms])
     weigher: Weigher = Calibrate(None, solver, prepared.sizes is not None)
     # A share of at least p is one within 1 of p + 1, so a one-sided target is a tolerance.
     weighting, notes = solve_constrained(

@@ -91,7 +91,7 @@ def _read_scheme(factor: Factor) -> Contrasts:
         arguments = [ast.literal_eval(argument) for argument in call.args]
         options = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
         return build(*arguments, **options)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise DataError(
             f"Cannot read the contrasts {factor.contrasts}. Unlike R's, they take no number of levels, and their "
             "options are constants, as in contr.sum or contr.treatment(base='b')."
@@ -118,7 +118,7 @@ def _contrasts(factor: Factor, name: str, scheme: Contrasts, levels: tuple[objec
         raise _too_many(repr(name), len(levels) - 1)
     try:
         coding = scheme.get_coding_matrix(list(levels))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise DataError(
             f"{factor.contrasts} does not fit {name!r}, which has {len(levels)} levels. Scores need a number for each."
         ) from None

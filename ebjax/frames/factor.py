@@ -93,7 +93,7 @@ def _numbers(node: ast.expr) -> list[float]:
         return [number for item in node.elts for number in _numbers(item)]
     try:
         return [as_number(ast.literal_eval(node))]
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return []
 
 

@@ -56,7 +56,7 @@ class Rows:
     def labels(self, rows: Any) -> pd.Index:
         return self.data.index[rows if self.kept is None else self.kept[rows]]
 
-    def without(self, dropped: Vector, note: str) -> "Rows":
+    def without(self, dropped: Vector, note: str) -> Rows:
         if not dropped.any():
             return self
         if dropped.all():

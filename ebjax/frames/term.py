@@ -241,7 +241,7 @@ def expand(
 def probabilities(name: str, given: Any) -> list[float]:
     try:
         levels = [float(level) for level in np.atleast_1d(given)]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         levels = [math.nan]
     if not all(0 < level < 1 for level in levels):
         raise DataError(f"The quantile levels of {name!r} must be numbers between 0 and 1, not {given!r}.")

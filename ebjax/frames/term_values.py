@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from ebjax.frames.term import Level, Term, Variables, cell_numbers
 from ebjax.runtime.machine import Vector, threaded
 from ebjax.weights.layout import Layout, Written
 
-T = TypeVar("T")
 MOST_DENSE_LEVELS = 64  # up to which indicator columns are about as quick, and quicker in a bootstrap
 
 
@@ -140,7 +139,7 @@ class Regressors(TermValues):
             np.array([set(covariates).isdisjoint(term.covariates) for term in self.terms])
         )
 
-    def joined(self, other: "Regressors | None") -> "Regressors":
+    def joined(self, other: Regressors | None) -> Regressors:
         names = set() if other is None else {term.name for term in self.terms}
         if other is None or not (further := [term for term in other.terms if term.name not in names]):
             return self

@@ -9,6 +9,7 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy import special
 
 from ebjax.runtime.machine import Vector
 
@@ -18,8 +19,6 @@ _NORMAL = 1e12
 
 
 def critical_value(level: float, freedom: float | Vector) -> Vector:
-    from scipy import special
-
     z, freedom = special.ndtri((1 + level) / 2), np.asarray(freedom, float)
     # Fisher's series is good to 1e-9 from here on, and takes a study a hundredth of the time.
     many, square = freedom > 12 * z**2 + 30, z**2
@@ -56,11 +55,11 @@ class Evidence(NamedTuple):
     outside: Vector  # the part of `se` that is a published comparator's
 
     @classmethod
-    def normal(cls, value: Vector, se: Vector) -> "Evidence":
+    def normal(cls, value: Vector, se: Vector) -> Evidence:
         zeros, unknown = np.zeros_like(se), np.full_like(se, np.nan)
         return cls(value, se, zeros + np.inf, se, zeros, zeros, *[unknown] * 9)
 
-    def less(self, published: float, se: float) -> "Evidence":
+    def less(self, published: float, se: float) -> Evidence:
         """Less an independent figure."""
         return self._replace(
             value=self.value - published,
@@ -76,8 +75,6 @@ class Evidence(NamedTuple):
 
     def p_value(self) -> Vector:
         """One less the level at which the interval just reaches no effect."""
-        from scipy import special
-
         low, high = np.full_like(self.se, -30.0), np.full_like(self.se, 15.0)  # logs of critical values
         for _ in range(55):
             limits = self._limits_at(np.exp(middle := (low + high) / 2))
@@ -110,7 +107,7 @@ class Evidence(NamedTuple):
         own = self._margins(critical)
         return self._spanning(np.where(np.isnan(self.share), margins, np.maximum(margins, own)), own)
 
-    def bootstrapped(self, replicates: Vector, level: float) -> tuple["Evidence", Vector]:
+    def bootstrapped(self, replicates: Vector, level: float) -> tuple[Evidence, Vector]:
         """With the standard error of these replicates, and their percentile limits; NaN if too many failed."""
         replicates = np.where(np.isfinite(replicates), replicates, np.nan)
         lost = np.where(np.isnan(replicates).mean(axis=0) > MOST_FAILED, np.nan, 0.0)

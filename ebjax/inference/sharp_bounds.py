@@ -55,7 +55,7 @@ class _Point(NamedTuple):
     def gap(self, weights: Array) -> Array:
         return weights @ (self.share * self.below + self.room * self.above)
 
-    def advanced(self, move: "_Point") -> "_Point":
+    def advanced(self, move: _Point) -> _Point:
         """As far along `move` as stays inside, with separate steps for the shares and the residuals."""
 
         def step(pair: slice) -> Array:

@@ -58,7 +58,7 @@ def vetted(statistic: Statistic, measure: Measure, shares: Vector, sizes: Collec
                 "Leave out smooth=True, and its standard error comes from a bootstrap."
             ) from error
         return replace(measure, smooth=False)
-    if statistic.smooth and ((missed == 1) | np.isnan(missed)).any():
+    if statistic.smooth and ((missed == 1) | np.isnan(np.asarray(missed))).any():
         raise DataError(
             f"The gradient of the statistic {statistic.name} is zero or undefined, so it gives no standard error. "
             "Leave out smooth=True, and that comes from a bootstrap."

@@ -38,7 +38,7 @@ class Start(NamedTuple):
     stream: Leaf  # (), of random numbers
 
     @staticmethod
-    def at(position: Leaf, stream: int = 0) -> "Start":
+    def at(position: Leaf, stream: int = 0) -> Start:
         return Start(np.asarray(position, float), np.zeros(len(position), bool), np.uint64(stream))
 
 

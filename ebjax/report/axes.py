@@ -1,11 +1,11 @@
 """What all plots share. matplotlib is imported only when one is drawn."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-else:
-    Axes = Any
+lazy import matplotlib.axes
+lazy import matplotlib.pyplot as plt
+
+type Axes = matplotlib.axes.Axes
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#7f8794"
 COLOURS = (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -15,8 +15,6 @@ MOST_LABELS = 40
 def styled(ax: Axes | None, x: object, y: object = "", height: float = 4.2) -> Axes:
     """`ax`, or new axes, labelled."""
     if ax is None:
-        import matplotlib.pyplot as plt
-
         _, ax = plt.subplots(figsize=(6.4, height), layout="constrained")
     ax.spines[["top", "right"]].set_visible(False)
     ax.set(xlabel=plain(x), ylabel=plain(y))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from ebjax.report.axes import (
     BLUE,
@@ -40,8 +41,6 @@ def love(before: pd.Series, after: pd.Series, measure: str, ax: Axes | None) -> 
 
 
 def weight_distribution(weights: Mapping[str, Any], ax: Axes | None) -> Axes:
-    from matplotlib.ticker import FuncFormatter, NullFormatter
-
     ax = styled(ax, "weight, as a multiple of the group's mean", "rows")
     relative = {name: values / values.mean() for name, values in weights.items()}
     pooled = np.concatenate(list(relative.values()))

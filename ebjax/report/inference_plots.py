@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.ticker import MaxNLocator
 
 from ebjax.report.axes import (
     BLUE,
@@ -91,8 +92,6 @@ def _contour_levels(adjusted: Any, null: float) -> Any:
 
     The bias is unbounded as the R² with treatment nears 1, so levels over its whole range would crowd there.
     """
-    from matplotlib.ticker import MaxNLocator
-
     low, high = np.quantile(adjusted[np.isfinite(adjusted)], [0.1, 0.9])
     levels = np.asarray(MaxNLocator(_CONTOURS).tick_values(low, high))
     return levels[np.abs(levels - null) > (levels[1] - levels[0]) / 100]

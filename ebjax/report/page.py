@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from html import escape
 from typing import Any, NamedTuple
 
+lazy from matplotlib.figure import Figure
+
 from ebjax.report.summary import Summary
 
 _STYLE = """
@@ -38,8 +40,6 @@ def page(title: str, contents: Sequence[Summary | Picture]) -> str:
 
 
 def _image(picture: Picture) -> str:
-    from matplotlib.figure import Figure
-
     figure, png = Figure(figsize=(6, picture.height), layout="constrained"), io.BytesIO()
     picture.draw(figure.subplots())
     figure.savefig(png, format="png", dpi=140)

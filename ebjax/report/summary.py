@@ -22,10 +22,10 @@ def probability(value: float) -> str:
 @dataclass(frozen=True)
 class Summary:
     title: str
-    parts: Sequence["str | pd.DataFrame | Summary"]  # paragraphs, tables and sections
+    parts: Sequence[str | pd.DataFrame | Summary]  # paragraphs, tables and sections
 
     def text(self) -> str:
-        def show(part: "str | pd.DataFrame | Summary") -> str:
+        def show(part: str | pd.DataFrame | Summary) -> str:
             if isinstance(part, pd.DataFrame):
                 return _formatted(part).to_string()
             return (
@@ -37,7 +37,7 @@ class Summary:
         return "\n\n".join([f"{self.title}\n{'-' * min(len(self.title), _WIDTH)}", *map(show, self.parts)])
 
     def html(self, level: int = 3) -> str:
-        def show(part: "str | pd.DataFrame | Summary") -> str:
+        def show(part: str | pd.DataFrame | Summary) -> str:
             if isinstance(part, pd.DataFrame):
                 return f'<div class="table">{_formatted(part).to_html(border=0)}</div>'
             return part.html(level + 1) if isinstance(part, Summary) else f"<p>{escape(part)}</p>"

@@ -33,7 +33,7 @@ class Bootstrap(Printable):
     device: str
 
     @classmethod
-    def _of(cls, question: Question, plan: Plan, client: "Client | None") -> "Bootstrap":
+    def _of(cls, question: Question, plan: Plan, client: Client | None) -> Bootstrap:
         check_count("replicates", plan.replicates, 2)
         effect = Effect._of(question) if question.measure.smooth else None
         if effect is not None and np.isnan(effect._evidence.se).any():

@@ -6,6 +6,7 @@ from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
+lazy from scipy.optimize import brentq
 
 from ebjax.errors import DataError
 from ebjax.inference.bounds import AT_A_POLE, Confounding, bounds
@@ -102,7 +103,7 @@ class MarginalModel:
 
         def height(strength: float) -> float:
             peaks = {
-                one: np.fmax.reduce([self._search.climb(strength, one, start).value for start in own])
+                one: float(np.fmax.reduce([self._search.climb(strength, one, start).value for start in own]))
                 for one, own in starts.items()
             }
             return _allowing_for_poles(peaks, sign)
@@ -183,8 +184,6 @@ def _least_to_touch(height: Callable[[float], float], slack: float) -> float:
 
 def _least_strength(height: Callable[[float], float], precision: float) -> float:
     """At which `height`, which rises with the strength, reaches 0."""
-    from scipy.optimize import brentq
-
     at_log = cache(lambda log_strength: min(height(np.exp(log_strength)), AT_A_POLE))
     low = 0.0
     high = np.log(2.0)

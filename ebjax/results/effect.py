@@ -39,7 +39,7 @@ class Effect(Printable):
     _compared: bool = False  # whether a published figure has been subtracted
 
     @classmethod
-    def _of(cls, question: Question, replicates: Vector | None = None) -> "Effect":
+    def _of(cls, question: Question, replicates: Vector | None = None) -> Effect:
         """A statistic with no useful gradient takes its variance from bootstrap `replicates`, or new ones."""
         measure = question.measure
         # Code that could not be captured is run now for all that may be asked later.
@@ -55,7 +55,7 @@ class Effect(Printable):
             _ = effect._within
         return effect
 
-    def _less(self, published: float, se: float) -> "Effect":
+    def _less(self, published: float, se: float) -> Effect:
         """This effect less an independent one."""
         return replace(self, _evidence=self._evidence.less(published, se), _compared=True)
 

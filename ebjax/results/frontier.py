@@ -39,7 +39,7 @@ class Frontier(Printable):
     _table: pd.DataFrame
 
     @classmethod
-    def _of(cls, question: Question, tolerances: Sequence[float] | None) -> "Frontier":
+    def _of(cls, question: Question, tolerances: Sequence[float] | None) -> Frontier:
         weighting, prepared = question.weighting, question.weighting.prepared
         if not weighting.weigher.has_targets or not question.measure.smooth:
             raise DataError("A frontier is of one entropy-balanced effect with a gradient.")

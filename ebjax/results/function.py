@@ -40,7 +40,7 @@ class _Adjusters(NamedTuple):
     sources: Vector  # of the same, among the fit's terms
 
     @classmethod
-    def of(cls, question: Question) -> "_Adjusters | None":
+    def of(cls, question: Question) -> _Adjusters | None:
         if (adjusters := question.adjusters) is None:
             return None
         check_size(len(question.weighting.prepared.rows), len(adjusters.terms))

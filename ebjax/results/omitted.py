@@ -76,11 +76,11 @@ def target_derivatives(question: Question) -> pd.Series:
 
 
 @Program
-def _dependence(geometry: Geometry, amounts: Array) -> Array:
+def _dependence(geometry: Geometry, amounts: Vector) -> Array:
     whitening = geometry.whitening
     sizes = jnp.sqrt(whitening.inherited(geometry.spread**2))
-    amounts = jnp.where(whitening.kept, 0.0, amounts / jnp.where(sizes > 0, sizes, 1e-6))
-    return jax.linear_transpose(whitening.residuals, amounts)(amounts)[0]
+    scaled = jnp.where(whitening.kept, 0.0, amounts / jnp.where(sizes > 0, sizes, 1e-6))
+    return jax.linear_transpose(whitening.residuals, scaled)(scaled)[0]
 
 
 @Program

@@ -65,7 +65,7 @@ def predict(weighting: Weighting, data: Any) -> pd.Series:
     return pd.Series(weights, frame.index, name="weight")
 
 
-def _limits(data: Data, mean: float, unweighted: Vector) -> tuple[Vector, Vector]:
+def _limits(data: Data, mean: float, unweighted: Vector) -> tuple[Vector | float, Vector | float]:
     low, high = (0.0, np.inf) if data.ratio_bounds is None else np.outer(data.ratio_bounds, unweighted)
     return np.maximum(low, (data.min_weight or 0.0) * mean), np.minimum(
         high, (data.max_weight or np.inf) * mean

@@ -111,7 +111,7 @@ class Question:
         units = count(int(self.sampling.count), "cluster") if self.clustered else "rows"
         return units if strata is None else f"{units} in {strata.codes.max() + 1:,} strata"
 
-    def single(self, purpose: str) -> "Question":
+    def single(self, purpose: str) -> Question:
         """Of one figure: among a model's coefficients, the treatment's."""
         if self.index is None:
             return self
@@ -163,7 +163,7 @@ class Question:
 
     def why_undefined(self, measure: Measure, reading: Reading, parts: Array) -> str:
         """Why a figure is not finite, in the whole sample or in a subgroup."""
-        if measure.adjustment is not None and np.isnan(parts).any():
+        if measure.adjustment is not None and np.isnan(np.asarray(parts)).any():
             return (
                 "A term of adjust does not vary in one arm, yet differs from the target population there, "
                 "so the regression cannot reach that population. Drop or coarsen the term."

@@ -42,7 +42,7 @@ class Plan:
         sampling: Sampling,
         function: Callable[[Tree, Weights], Array],
         shared: Tree,
-        client: "Client | None" = None,
+        client: Client | None = None,
     ) -> Vector:
         """`function(shared, weights)` of every replicate; an error if so many fail that the rest would mislead."""
         weigher, data = weighting.weigher, weighting.data

@@ -50,7 +50,7 @@ class Sensitivity(Printable):
     @classmethod
     def _of(
         cls, question: Question, strengths: Sequence[float], sharp: bool, replicates: int, seed: int
-    ) -> "Sensitivity":
+    ) -> Sensitivity:
         if not question.weighting.weigher.smooth:
             raise DataError(
                 "Sensitivity analysis differentiates the estimate, and matching has no derivative."

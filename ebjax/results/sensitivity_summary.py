@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _MOST_SHOWN = 12
 
 
-def describe(analysis: "Sensitivity", removal: bool, targets: bool) -> Summary:
+def describe(analysis: Sensitivity, removal: bool, targets: bool) -> Summary:
     effect, question, sharp, bootstrapped = (
         analysis.effect,
         analysis._question,
@@ -53,7 +53,7 @@ def _as_far_as_it_applies(parts: Iterator[Any]) -> list[Any]:
     return shown
 
 
-def _bounds(analysis: "Sensitivity", sharp: bool, bootstrapped: bool) -> Iterator[Any]:
+def _bounds(analysis: Sensitivity, sharp: bool, bootstrapped: bool) -> Iterator[Any]:
     strength = analysis.breakdown()
     if np.isinf(strength):
         words = "No confounding of any plausible strength brings the bounds to no effect."
@@ -69,7 +69,7 @@ def _bounds(analysis: "Sensitivity", sharp: bool, bootstrapped: bool) -> Iterato
     yield analysis.grid().rename(lambda value: f"strength {value:g}")
 
 
-def _omitted(analysis: "Sensitivity", scale: str) -> Iterator[Any]:
+def _omitted(analysis: Sensitivity, scale: str) -> Iterator[Any]:
     yield (
         f"A confounder would have to explain {analysis.robustness_value:.1%} of the remaining variance of both "
         "treatment and outcome to erase the effect (the robustness value)"
@@ -88,7 +88,7 @@ def _omitted(analysis: "Sensitivity", scale: str) -> Iterator[Any]:
     yield table.loc[(table.treatment_r2 * table.outcome_r2).sort_values(ascending=False).index[:_MOST_SHOWN]]
 
 
-def _rows(analysis: "Sensitivity", level: float) -> Iterator[Any]:
+def _rows(analysis: Sensitivity, level: float) -> Iterator[Any]:
     significant = analysis.effect.p_value < 1 - level
     changes = {"sign": "flip the sign", "significance": f"make it {'in' * significant}significant"}
     for conclusion, found in analysis.removal.iterrows():
@@ -102,7 +102,7 @@ def _rows(analysis: "Sensitivity", level: float) -> Iterator[Any]:
             )
 
 
-def _targets(analysis: "Sensitivity") -> Iterator[Any]:
+def _targets(analysis: Sensitivity) -> Iterator[Any]:
     table = pd.concat([analysis.targets, analysis.targets_per_sd], axis=1).dropna()
     logged = "log of the " * (analysis._question.measure.scale != "difference")
     yield f"The change in the {logged}estimate as each target rises, largest first."

@@ -20,7 +20,7 @@ class Subgroups(NamedTuple):
     undefined: list[tuple[object, str]]  # levels that lack a figure, each with the reason
 
     @classmethod
-    def of(cls, question: Question) -> "Subgroups":
+    def of(cls, question: Question) -> Subgroups:
         groups = question.weighting.prepared.groups
         assert groups is not None
         analysis = question.analyse_groups()

@@ -38,17 +38,17 @@ class Weighting:
     total: float | None = None  # what each arm's weights sum to, if not the target population's total
 
     @classmethod
-    def run(cls, prepared: Prepared, weigher: Weigher, data: Data, total: float | None = None) -> "Weighting":
+    def run(cls, prepared: Prepared, weigher: Weigher, data: Data, total: float | None = None) -> Weighting:
         return cls(prepared, weigher, data, weigher.fit(data), total)
 
-    def refit(self, **changes: Any) -> "Weighting":
+    def refit(self, **changes: Any) -> Weighting:
         """The same rows and weigher, with some of the data replaced. Shapes stay, so little is compiled."""
         data = self.data._replace(**changes)
         # A small problem solves afresh in less time than it takes to compile a start.
         start = self.fitted if self.converged and len(data.sampling) > 8192 else None
         return Weighting(self.prepared, self.weigher, data, self.weigher.fit(data, start), self.total)
 
-    def without(self, dropped: Vector) -> "Weighting":
+    def without(self, dropped: Vector) -> Weighting:
         return self.refit(sampling=np.where(dropped[self.prepared.layout.rows], 0.0, self.data.sampling))
 
     @property

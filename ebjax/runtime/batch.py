@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import jax
 import numpy as np
 from jax import Array
+lazy from distributed import as_completed
+lazy from tqdm import tqdm
 
 from ebjax.runtime.machine import Vector, cores, memory
 from ebjax.runtime.programs import Program, Tree, by_slices, default_device, placed, working_bytes
@@ -172,16 +174,14 @@ class _Parcel:
     def __init__(self, job: Job) -> None:
         self.job = job
 
-    def open(self) -> "_Parcel":
+    def open(self) -> _Parcel:
         return self
 
     def run(self, span: tuple[int, int, int]) -> Tree:
         return _run_span(self.job, Span(*span), default_device())
 
 
-def _on_cluster(jobs: Sequence[Job], todo: Sequence[Span], client: "Client") -> Iterator[tuple[Span, Tree]]:
-    from distributed import as_completed
-
+def _on_cluster(jobs: Sequence[Job], todo: Sequence[Span], client: Client) -> Iterator[tuple[Span, Tree]]:
     # Submitted rather than scattered, so that the scheduler can restore a job that a dead worker held.
     parcels = [client.submit(_Parcel.open, _Parcel(job), pure=False) for job in jobs]
     running = {client.submit(_Parcel.run, parcels[span.job], tuple(span), pure=False): span for span in todo}
@@ -193,22 +193,20 @@ def _on_cluster(jobs: Sequence[Job], todo: Sequence[Span], client: "Client") -> 
 
 
 def stream(
-    jobs: Sequence[Job], todo: Sequence[Span], label: str, client: "Client | None" = None
+    jobs: Sequence[Job], todo: Sequence[Span], label: str, client: Client | None = None
 ) -> Iterator[tuple[Span, Tree]]:
     """Each span with its results, in the order that they finish. Long work shows a progress bar."""
     finished = _on_this_machine(jobs, todo) if client is None else _on_cluster(jobs, todo, client)
     if not ("ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())):
         yield from finished
         return
-    from tqdm import tqdm
-
     with tqdm(total=sum(span.size for span in todo), desc=label, unit=" fits", delay=1, leave=False) as bar:
         for span, results in finished:
             bar.update(span.size)
             yield span, results
 
 
-def run(job: Job, replicates: int, label: str, client: "Client | None" = None) -> Vector:
+def run(job: Job, replicates: int, label: str, client: Client | None = None) -> Vector:
     """All replicates of a job whose result is one array, stacked along a new first axis."""
     whole = np.empty(0)
     for span, results in stream([job], spans(job, 0, 0, replicates), label, client):

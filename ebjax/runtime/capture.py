@@ -105,10 +105,10 @@ class _Trace:
 
     jaxpr: core.ClosedJaxpr
     structure: Any  # of the result
-    pull_back: "_Trace | None" = None  # kept only if the function has derivative rules of its own
+    pull_back: _Trace | None = None  # kept only if the function has derivative rules of its own
 
     @classmethod
-    def of(cls, function: Callable[..., Tree], example: Tree, with_derivatives: bool = False) -> "_Trace":
+    def of(cls, function: Callable[..., Tree], example: Tree, with_derivatives: bool = False) -> _Trace:
         # Through a new lambda, since JAX would answer from its cache for a function that it has seen.
         jaxpr, result = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(*example)
         for part in _nested(jaxpr):

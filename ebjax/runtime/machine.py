@@ -7,15 +7,13 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+lazy import psutil
 
 from ebjax.errors import DataError
 
-T = TypeVar("T")
-R = TypeVar("R")
 Vector = NDArray  # on the host, of any dtype
 
 CONTROL_GROUP = Path("/sys/fs/cgroup")  # a container's limits, which the usual calls do not see
@@ -39,8 +37,6 @@ def cores() -> int:
 
 def memory() -> tuple[int, int]:
     """In bytes: all there is, and what is free."""
-    import psutil
-
     host = psutil.virtual_memory()
     limit = int(min([host.total, *_limit("memory.max"), *_limit("memory/memory.limit_in_bytes")]))
     return limit, min(host.available, limit - psutil.Process().memory_info().rss)
@@ -63,7 +59,7 @@ def aligned_empty(*shape: int, dtype: DTypeLike = np.float64) -> Vector:
     return raw[first : first + size].view(dtype).reshape(shape)
 
 
-def threaded(function: Callable[[T], R], items: Iterable[T], elements: int) -> list[R]:
+def threaded[T, R](function: Callable[[T], R], items: Iterable[T], elements: int) -> list[R]:
     """Map NumPy work over the cores, if its array `elements` in all are worth starting threads for."""
     if elements < 2**20:
         return list(map(function, items))

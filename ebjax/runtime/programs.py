@@ -10,7 +10,7 @@ import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,9 +21,8 @@ from jax.stages import Compiled
 from ebjax.errors import Error
 from ebjax.runtime import names
 from ebjax.runtime.machine import check_memory
+lazy from ebjax.runtime import store
 
-P = ParamSpec("P")
-T = TypeVar("T")
 Leaf = Any  # an array in a record: NumPy's on the host, and JAX's inside a program
 Tree = Any  # nested tuples and records, with arrays as leaves
 
@@ -33,7 +32,7 @@ _ENTRIES_AT_ONCE = 2**22  # in each intermediate array of `in_batches`: 32 MiB
 _SMALL = 2**16  # entries in the largest argument, below which optimising takes longer than it saves
 
 
-class Program(Generic[P, T]):
+class Program[**P, T]:
     """Runs in float64, and returns NumPy arrays. Leaves of the arguments that are not arrays are static.
 
     A static argument that is `heavy` has the program optimised, however small its arrays.
@@ -88,8 +87,6 @@ def working_bytes(executable: Compiled) -> int:
 
 
 def _obtain(function: Callable[..., Any], structure: Any, leaves: list[Any], form: Sequence[Any]) -> Compiled:
-    from ebjax.runtime import store
-
     statics = {place: leaf for place, leaf in enumerate(leaves) if not isinstance(leaf, _ARRAYS)}
     shapes = [jax.ShapeDtypeStruct(*spec) for place, spec in enumerate(form) if place not in statics]
     heavy = any(getattr(static, "heavy", False) for static in statics.values())
@@ -167,13 +164,13 @@ def default_device() -> Any:
     return jax.local_devices(backend=chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
 
 
-def placed(tree: T, device: Any = None) -> T:
+def placed[T](tree: T, device: Any = None) -> T:
     """With its arrays on a device, so that no later call sends them again."""
     with jax.enable_x64(True):
         return jax.tree.map(lambda x: jax.device_put(x, device) if isinstance(x, _ARRAYS) else x, tree)
 
 
-def resident(tree: T) -> T:
+def resident[T](tree: T) -> T:
     """Kept where programs read it. A CPU reads aligned NumPy arrays as they are."""
     return tree if default_device().platform == "cpu" else placed(tree)
 
@@ -189,22 +186,22 @@ def is_traced(arguments: Tree) -> bool:
     return traced
 
 
-def owned(tree: T) -> T:
+def owned[T](tree: T) -> T:
     """With copies of its NumPy arrays. JAX reads them after a call returns, when the caller may edit them."""
     return jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, tree)
 
 
-def constant(tree: T) -> T:
+def constant[T](tree: T) -> T:
     """`lax.stop_gradient`, which leaves concrete arrays on the host."""
     return jax.tree.map(lambda x: lax.stop_gradient(x) if isinstance(x, jax.core.Tracer) else x, tree)
 
 
-def choose(condition: Array, if_true: T, if_false: T) -> T:
+def choose[T](condition: Array, if_true: T, if_false: T) -> T:
     """`jnp.where` over two matching trees."""
     return jax.tree.map(lambda first, second: jnp.where(condition, first, second), if_true, if_false)
 
 
-def by_slices(
+def by_slices[T](
     function: Callable[[Tree], T], whole: Tree, size: int, axis: int = 0, wanted: Array | None = None
 ) -> T:
     """`function` of each slice of `size` entries along an axis, with its results joined along their first.
@@ -231,7 +228,7 @@ def by_slices(
     return lax.fori_loop(0, slices, fill, empty)
 
 
-def in_batches(function: Callable[[Tree], T], stacked: Tree, rows: int) -> T:
+def in_batches[T](function: Callable[[Tree], T], stacked: Tree, rows: int) -> T:
     """`vmap`, over only as many at a time as keeps down the memory of their vectors of so many `rows`."""
     return by_slices(jax.vmap(function), stacked, max(_ENTRIES_AT_ONCE // rows, 1))
 
@@ -246,7 +243,7 @@ def _reduce_batch(_size: int, _batched: list[bool], flags: Array) -> tuple[Array
     return _any_in_batch(jnp.any(flags)), False
 
 
-def only_if(needed: Array, compute: Callable[[], T], otherwise: T) -> T:
+def only_if[T](needed: Array, compute: Callable[[], T], otherwise: T) -> T:
     """Python's `if` on the host. Traced, it is a `cond` that a batch skips unless one of it needs the work."""
     if not isinstance(needed, jax.core.Tracer):
         return compute() if needed else otherwise

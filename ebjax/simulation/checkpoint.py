@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy from filelock import FileLock
 
 from ebjax.errors import DataError
 from ebjax.files import atomically
@@ -42,7 +43,7 @@ class Checkpoint:
         self._places = {spelt(cell.values): place for place, cell in enumerate(self.stored.cells)}
 
     @classmethod
-    def read(cls, folder: str | os.PathLike[str]) -> "Checkpoint":
+    def read(cls, folder: str | os.PathLike[str]) -> Checkpoint:
         try:
             manifest = json.loads((Path(folder) / "study.json").read_text(encoding="utf-8"))
             if (version := manifest["format"]) not in (1, FORMAT):
@@ -59,10 +60,8 @@ class Checkpoint:
             raise DataError(f"{folder} is not a readable checkpoint: {error}") from None
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str], study: Description, planner: Planner) -> "Checkpoint":
+    def open(cls, path: str | os.PathLike[str], study: Description, planner: Planner) -> Checkpoint:
         """Start a checkpoint, or confirm that the one there is of this study and add what is new to it."""
-        from filelock import FileLock
-
         folder = Path(path)
         self = cls._of_study(folder, study)
         # This traces every cell of the folder, so it comes before the lock is held.
@@ -80,7 +79,7 @@ class Checkpoint:
         return self
 
     @classmethod
-    def _of_study(cls, folder: Path, study: Description) -> "Checkpoint":
+    def _of_study(cls, folder: Path, study: Description) -> Checkpoint:
         """What the folder holds, if it describes the same study."""
         # Looked for first: another process writes `study.json` before them.
         has_chunks = any(_CHUNK.fullmatch(file.name) for file in folder.glob("*.npy"))

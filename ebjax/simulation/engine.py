@@ -26,7 +26,7 @@ def simulate(
     grid: Any = None,
     replicates: int = 1000,
     seed: int = 0,
-    client: "Client | None" = None,
+    client: "Client | None" = None,  # noqa: UP037, as inspect.signature must work without Dask
     checkpoint: str | os.PathLike[str] | None = None,
     *,
     traced: Collection[str] = (),

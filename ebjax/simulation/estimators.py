@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any, NamedTuple, ParamSpec
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +27,6 @@ from ebjax.weights.matching import DISTANCES, Matching
 from ebjax.weights.propensity import MODELS, Propensity
 from ebjax.weights.weigher import Data, Fitted, Weigher, normalised, unless_failed
 
-P = ParamSpec("P")
 _FOCAL_ARM = {"ATT": 1, "ATUT": 0, "ATC": 0, "ATE": None}
 Columns = Sequence[int] | None
 
@@ -39,7 +38,7 @@ class Picked(NamedTuple):
     considered: Array
 
     @classmethod
-    def among(cls, arranged: Sequence[int], columns: Sequence[int]) -> "Picked":
+    def among(cls, arranged: Sequence[int], columns: Sequence[int]) -> Picked:
         if list(columns) == list(arranged):
             return cls(None, np.ones(len(columns), bool))  # type: ignore[arg-type]
         places = [arranged.index(column) for column in columns]
@@ -232,7 +231,7 @@ def _focal(estimand: str) -> int | None:
     return _FOCAL_ARM[estimand]
 
 
-def _remembering_its_call(make: Callable[P, Estimator]) -> Callable[P, Estimator]:
+def _remembering_its_call[**P](make: Callable[P, Estimator]) -> Callable[P, Estimator]:
     @functools.wraps(make)
     def made(*arguments: P.args, **options: P.kwargs) -> Estimator:
         return replace(

@@ -49,7 +49,7 @@ class Planner:
     seed: int
     traced: Collection[str]
     level: float
-    client: "Client | None"
+    client: Client | None
     _trials: dict[Any, Identified] = field(default_factory=dict)  # by the part of a cell that fixes shapes
     _plans: dict[str, Plan] = field(default_factory=dict)
 

@@ -75,7 +75,7 @@ class SampleSource:
     layout: Layout
 
     @classmethod
-    def of(cls, sample: Sample) -> "SampleSource":
+    def of(cls, sample: Sample) -> SampleSource:
         layout = lay_out_sample(sample.treated.astype(bool))
         if not all(map(len, layout.blocks[0])):
             raise DataError("The sample has no treated rows, or no controls.")

@@ -33,7 +33,7 @@ def named(function: Callable[..., Any], available: Collection[str], positional: 
     """The keywords that a function takes, after its first few arguments."""
     try:
         parameters = list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return []
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return list(available)

@@ -34,7 +34,7 @@ class Geometry(NamedTuple):
     gram: Gram  # about `mean`
     whitening: Whitening  # of `gram`
 
-    def under(self, mean: Array, gram: Gram, among: Array) -> "Geometry":
+    def under(self, mean: Array, gram: Gram, among: Array) -> Geometry:
         """With these moments, factorised `among` some terms."""
         return self._replace(
             mean=mean, gram=gram, whitening=gram.factorised(among, _noise(self.rounding, gram))
@@ -127,10 +127,10 @@ class Boundary(NamedTuple):
     targets: Array  # (k,), each moved onto the end that it misses only by round-off
 
     @classmethod
-    def none(cls, problem: Problem) -> "Boundary":
+    def none(cls, problem: Problem) -> Boundary:
         return cls(jnp.ones(problem.terms.rows, bool), jnp.zeros_like(problem.targets), problem.targets)
 
-    def carried_to(self, problem: Problem) -> "Boundary":
+    def carried_to(self, problem: Problem) -> Boundary:
         """For a problem on the same rows: this boundary if its targets have not moved, else none."""
         unmoved = problem.exact & (jnp.abs(problem.targets - self.targets) <= round_off(problem))
         holds = jnp.all(unmoved | (self.multipliers == 0))

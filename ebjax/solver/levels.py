@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,6 @@ from ebjax.runtime.programs import Leaf
 from ebjax.solver.linalg import Gram, Whitening
 from ebjax.solver.terms import Terms
 
-T = TypeVar("T")
 # A segment sum adds its rows in turn, and so loses more digits than a matrix product.
 _RESOLUTION = 1e-11
 
@@ -72,7 +71,7 @@ class LevelWhitening(NamedTuple):
     def solve(self, vector: Array) -> Array:
         return self.colour(self.whiten(vector))
 
-    def updated(self, step: Array, change: Array, predicted: Array) -> "LevelWhitening":
+    def updated(self, step: Array, change: Array, predicted: Array) -> LevelWhitening:
         """A BFGS update would fill in the diagonal block."""
         return self
 
@@ -100,7 +99,7 @@ class LevelGram(NamedTuple):
         own = self.masses * (levels - self.masses @ levels * self._offset) + self.ridge * levels
         return jnp.append(self.rest @ others + levels @ self.cross, own + self.cross @ others)
 
-    def with_ridge(self, ridge: Array) -> "LevelGram":
+    def with_ridge(self, ridge: Array) -> LevelGram:
         others, levels = jnp.split(ridge, [len(self.rest)])
         return self._replace(rest=self.rest + jnp.diag(others), ridge=self.ridge + levels)
 
@@ -135,7 +134,7 @@ class CodedTerms(Terms):
 
     def scores(self, multipliers: Array) -> Array:
         dense, *tables = self._parts(multipliers)
-        by_cell = functools.reduce(jnp.add, map(_look_up, tables, self._cells()))
+        by_cell = functools.reduce(jnp.add, map(_look_up, tables, self._cells(), strict=True))
         return dense @ self.dense + self._spread(by_cell)
 
     def sums(self, weights: Array) -> Array:
@@ -227,7 +226,7 @@ class CodedTerms(Terms):
             Terms(self.dense).largest(function, *dense), self._spread(jnp.max(jnp.stack(found), axis=0))
         )
 
-    def each(self, function: Callable[..., T], counts: Array, *vectors: Array) -> T:
+    def each[T](self, function: Callable[..., T], counts: Array, *vectors: Array) -> T:
         ones = jnp.concatenate(self._level_sums(self._pooled(counts)))
 
         def of_level(count: Array, *entries: Array) -> T:

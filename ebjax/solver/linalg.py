@@ -47,7 +47,7 @@ class Whitening(NamedTuple):
     def solve(self, vector: Array) -> Array:
         return self.colour(self.whiten(vector))
 
-    def updated(self, step: Array, change: Array, predicted: Array) -> "Whitening":
+    def updated(self, step: Array, change: Array, predicted: Array) -> Whitening:
         """BFGS in product form, given the `change` in the gradient and what the old Hessian `predicted`."""
         observed, expected = step @ change, step @ predicted
         mismatch = (change - jnp.sqrt(observed / expected) * predicted) / observed
@@ -67,7 +67,7 @@ class Gram(NamedTuple):
     def times(self, vector: Array) -> Array:
         return self.matrix @ vector
 
-    def with_ridge(self, ridge: Array) -> "Gram":
+    def with_ridge(self, ridge: Array) -> Gram:
         return Gram(self.matrix + jnp.diag(ridge))
 
     def factorised(self, among: Array | None = None, noise: Array | None = None) -> Whitening:

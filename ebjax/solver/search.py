@@ -37,6 +37,7 @@ from ebjax.solver.geometry import (
 from ebjax.solver.implicit import minimiser
 from ebjax.solver.linalg import EPSILON, EPSILON_32, Whitening
 from ebjax.solver.terms import BothWays, Terms
+lazy from ebjax.solver.optimisers import Newton, NewtonState, lbfgs
 
 SOLVERS = ("newton", "lbfgs")
 _PILOT_ROWS_PER_TERM = 250
@@ -203,8 +204,6 @@ def _confirmed(problem: Problem, root: Root, multipliers: Array, gradient: Array
 
 
 def _bfgs(problem: Problem, root: Root) -> Root:
-    from ebjax.solver.optimisers import Newton, NewtonState
-
     problem, geometry = root.boundary.applied_to(problem), root.geometry
     if root.copies is not None:
         problem = problem._replace(terms=BothWays(problem.terms.dense, root.copies[1].dense))
@@ -252,8 +251,6 @@ def _bfgs(problem: Problem, root: Root) -> Root:
 
 
 def _lbfgs(problem: Problem, root: Root) -> Root:
-    from ebjax.solver.optimisers import lbfgs
-
     problem, geometry = root.boundary.applied_to(problem), root.geometry
     floor = lowest_feasible_value(problem)
 
@@ -279,8 +276,6 @@ def _least_subgradient(multipliers: Array, gradient: Array, tolerance: Array | N
 
 def _newton(problem: Problem, root: Root, tol: float = 0.01) -> Root:
     """To balance, or to a proof that there is none. The geometry must be this problem's."""
-    from ebjax.solver.optimisers import Newton
-
     problem, geometry = root.boundary.applied_to(problem), root.geometry
     floor, margin = lowest_feasible_value(problem), BALANCE * geometry.spread + round_off(problem)
 

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,6 @@ from ebjax.runtime.machine import check_memory
 from ebjax.runtime.programs import Leaf, by_slices, constant, default_device, resident
 from ebjax.solver.linalg import Gram, Whitening
 
-T = TypeVar("T")
 MOST_TERMS = 5000
 MOST_LEVELS = 100_000  # of the largest categorical, which are not counted among the terms
 _FEW_TERMS = 8
@@ -74,12 +73,12 @@ class Terms:
         """Each row's largest `function(value, *entries)` over the terms, of which `vectors` have one entry each."""
         if self.width <= _FEW_TERMS:  # XLA's reduction across terms is then several times slower
             return functools.reduce(
-                jnp.maximum, map(function, self.dense, *vectors), jnp.full(self.rows, -jnp.inf)
+                jnp.maximum, map(function, self.dense, *vectors, strict=True), jnp.full(self.rows, -jnp.inf)
             )
         entries = [vector[:, None] for vector in vectors]
         return self._by_block(lambda rows: jnp.max(function(rows.dense, *entries), axis=0))
 
-    def each(self, function: Callable[..., T], counts: Array, *vectors: Array) -> T:
+    def each[T](self, function: Callable[..., T], counts: Array, *vectors: Array) -> T:
         """`function(values, counts, *entries)` for each term, where `counts` says how often each value occurs."""
 
         def one(values: Array, *entries: Array) -> T:

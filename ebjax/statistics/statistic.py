@@ -91,13 +91,13 @@ class Measure:
             return jnp.array(self.shares)
         return jnp.stack([jnp.all((y == 0) | (y == 1)) for y in self.columns])
 
-    def with_columns(self, columns: Sequence[Array]) -> "Measure":
+    def with_columns(self, columns: Sequence[Array]) -> Measure:
         constants = self.constants and {
             name: value for name, value in self.constants.items() if name != "derived"
         }
         return replace(self, columns=tuple(columns), constants=constants)
 
-    def of_rows(self, rows: Vector) -> "Measure":
+    def of_rows(self, rows: Vector) -> Measure:
         """On the host: of these slots alone."""
         arms = Membership(self.arms.codes[rows], self.arms.count)
         return replace(self, arms=arms, columns=tuple(column[rows] for column in self.columns))
@@ -225,7 +225,7 @@ class Statistic:
 
     def undefined(self, measure: Measure, reading: Reading, parts: Array) -> str:
         """Why a figure is not finite."""
-        if np.isfinite(parts).all():
+        if np.isfinite(np.asarray(parts)).all():
             arms = np.round(parts.T, 6).tolist()
             return f"The {measure.scale} for {reading.labels} is undefined: the arms have {arms}."
         return (

@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +19,6 @@ from ebjax.runtime.machine import Vector, aligned_empty, padded_rows, padded_ter
 from ebjax.runtime.programs import Leaf, Tree, default_device, resident
 from ebjax.solver.levels import CodedTerms
 from ebjax.solver.terms import Terms, check_size
-
-T = TypeVar("T")
 
 
 class ByArm(NamedTuple):
@@ -47,11 +45,11 @@ class ByArm(NamedTuple):
             sum(block.sums(part) for block, part in pairs), sum(jnp.sum(part) for _, part in pairs)
         )
 
-    def each(self, function: Callable[["ByArm", Tree, Tree], T], rows: Tree, extras: Tree = None) -> T:
+    def each[T](self, function: Callable[[ByArm, Tree, Tree], T], rows: Tree, extras: Tree = None) -> T:
         """`function(terms, rows, extras)` of every group, stacked. The leaves of `rows` are row vectors."""
         return jax.tree.map(lambda leaf: leaf[None], function(self, rows, extras))
 
-    def rowwise(self, function: Callable[["ByArm", Tree, Tree], T], rows: Tree, extras: Tree = None) -> T:
+    def rowwise[T](self, function: Callable[[ByArm, Tree, Tree], T], rows: Tree, extras: Tree = None) -> T:
         """The same for a function that gives row vectors, which are joined."""
         return function(self, rows, extras)
 
@@ -61,7 +59,7 @@ class ByGroup(NamedTuple):
 
     buckets: tuple[ByArm, ...]
 
-    def by_bucket(
+    def by_bucket[T](
         self, function: Callable[[ByArm, Tree, Tree], T], rows: Tree, extras: Tree = None
     ) -> list[T]:
         results, first = [], 0
@@ -81,10 +79,10 @@ class ByGroup(NamedTuple):
             first += count * size
         return results
 
-    def each(self, function: Callable[[ByArm, Tree, Tree], T], rows: Tree, extras: Tree = None) -> T:
+    def each[T](self, function: Callable[[ByArm, Tree, Tree], T], rows: Tree, extras: Tree = None) -> T:
         return jax.tree.map(lambda *parts: jnp.concatenate(parts), *self.by_bucket(function, rows, extras))
 
-    def rowwise(self, function: Callable[[ByArm, Tree, Tree], T], rows: Tree, extras: Tree = None) -> T:
+    def rowwise[T](self, function: Callable[[ByArm, Tree, Tree], T], rows: Tree, extras: Tree = None) -> T:
         buckets = self.by_bucket(function, rows, extras)
         return jax.tree.map(lambda *parts: jnp.concatenate([part.ravel() for part in parts]), *buckets)
 
@@ -218,7 +216,7 @@ class Layout(NamedTuple):
             )
             return CodedTerms(dense, own, tuple(sizes)) if codes else Terms(dense)
 
-        made = map(block, blocks, buffers)
+        made = map(block, blocks, buffers, strict=True)
         terms = self._nested([[next(made) for _ in bucket] for bucket in self.blocks])
         runs = zip(itertools.accumulate(sizes, initial=width), categoricals, strict=False)
         places = [np.arange(len(columns)), *(first + np.arange(count) for first, (_, count) in runs)]
@@ -297,7 +295,7 @@ def _bucket_groups(arms: Vector, arm_count: int, groups: Vector) -> tuple[list[l
     buckets: list[list[int]] = []
     spare = 0
     for group in np.argsort(-sizes, kind="stable").tolist():
-        if not buckets or (spare := spare - (sizes[buckets[-1][0]] - sizes[group])) < 0:
+        if not buckets or (spare := spare - int(sizes[buckets[-1][0]] - sizes[group])) < 0:
             buckets.append([])
             spare = max(len(arms) // 2, 20_000)
         buckets[-1].append(group)

@@ -16,6 +16,7 @@ from ebjax.solver.implicit import minimiser
 from ebjax.solver.linalg import Gram, Whitening
 from ebjax.solver.terms import Terms
 from ebjax.weights.weigher import Data, Fitted, Weigher, Weights, arm_of, normalised
+lazy from ebjax.solver.optimisers import Newton
 
 _LOG_CDF: dict[str, Callable[[Array], Array]] = {"logit": jax.nn.log_sigmoid, "probit": log_ndtr}
 
@@ -103,8 +104,6 @@ class BinaryRegression(KnownScore):
         return seen.terms.hessian(lambda index: self._loss_at(index, seen), coefficients)
 
     def fit(self, data: Data, start: Fitted | None) -> Fitted:
-        from ebjax.solver.optimisers import Newton
-
         terms, shares = _joined(data), normalised(data.mass)
         centre = terms.sums(shares) if start is None else start.detail.centre
         kept = measure(Problem(terms, centre, shares, data.origin, data.considered)).whitening.kept

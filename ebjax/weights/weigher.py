@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from operator import itemgetter
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,6 @@ from ebjax.solver.search import Root
 from ebjax.solver.terms import Terms
 from ebjax.weights.layout import ByArm, ByGroup
 
-T = TypeVar("T")
 _FEW_FIGURES = 4
 _ROW_FIELDS = ("sampling", "row_weights", "base", "scores", "emphasis", "features", "design", "limit_factors")
 
@@ -79,7 +78,7 @@ class Weights(NamedTuple):
     # (N,), the part of a share that stands for the row's own arm, if not the row's share of the population
     own: Leaf | None = None
 
-    def times(self, factor: Array) -> "Weights":
+    def times(self, factor: Array) -> Weights:
         return Weights(self.shares * factor, self.population, None if self.own is None else self.own * factor)
 
 
@@ -121,7 +120,7 @@ class Weigher:
         return False
 
     @property
-    def groundwork(self) -> "Weigher | None":
+    def groundwork(self) -> Weigher | None:
         """A simpler weigher, whose fit this one's `fit` takes as its `start` instead of repeating it."""
         return None
 
@@ -254,7 +253,7 @@ class Within(Weigher):
         )
 
 
-def _on_group(function: Callable[[Data, Tree], T], data: Data) -> Callable[[ByArm, Tree, Tree], T]:
+def _on_group[T](function: Callable[[Data, Tree], T], data: Data) -> Callable[[ByArm, Tree, Tree], T]:
     return lambda terms, rows, extras: function(data._replace(terms=terms, **rows), extras)
 
 
@@ -273,7 +272,7 @@ def worst(*statuses: Array) -> Array:
     return jnp.max(jnp.concatenate([jnp.ravel(status) for status in statuses]))
 
 
-def each_figure(function: Callable[[Tree], T], stacked: Tree, rows: int) -> T:
+def each_figure[T](function: Callable[[Tree], T], stacked: Tree, rows: int) -> T:
     """`vmap`, of a function that works on vectors of so many `rows`."""
     count = len(jax.tree.leaves(stacked)[0])
     if count > _FEW_FIGURES:
@@ -291,5 +290,5 @@ def normalised(mass: Array) -> Array:
     return mass * (1 / jnp.sum(mass))
 
 
-def unless_failed(fitted: Fitted, values: T) -> T:
+def unless_failed[T](fitted: Fitted, values: T) -> T:
     return jax.tree.map(lambda leaf: jnp.where(fitted.status == Status.CONVERGED, leaf, jnp.nan), values)

@@ -210,7 +210,7 @@ def test_random_tables_survive_every_pair_of_formats(tmp_path, first, second):
         written = read_table(paths[2], ["x"]).columns.to_pydict()
         assert list(map(float, written["eb_weight"])) == [0.5, 1.5, 2.5, 3.5, 4.5, 5.5]
         for name, cells in columns.items():
-            assert all(map(same, cells, written[name])), (cells, written[name])
+            assert all(map(same, cells, written[name], strict=True)), (cells, written[name])
 
 
 def test_only_empty_columns_without_a_name_are_left_behind(tmp_path):

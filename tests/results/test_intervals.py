@@ -28,7 +28,7 @@ def wilson(events, rows):
 
 @pytest.mark.parametrize("events", [(3, 9), (0, 9), (0, 0), (80, 150)])
 def test_a_risk_difference_has_newcombes_interval(events):
-    (p, low, high), (q, below, above) = map(wilson, events, (80, 160))
+    (p, low, high), (q, below, above) = map(wilson, events, (80, 160), strict=True)
     effect = unweighted(events, (80, 160)).effect("y")
     expected = p - q - np.hypot(p - low, above - q), p - q + np.hypot(high - p, q - below)
     assert_allclose(effect.ci, expected, rtol=1e-6)
