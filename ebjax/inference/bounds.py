@@ -23,8 +23,12 @@ _SHORTEST_STEP = 1e-3
 _UNBOUNDED = 1000.0  # a log ratio whose exponential is infinite, but which can be compared and ranked
 AT_A_POLE = 1e150  # stands for infinity in the same way, on any scale
 _BISECTIONS = 52  # as many as a float can tell apart
-# Of a slope over those. Toward a pole it grows without bound, and toward a peak it does not.
+# Bisection closes in on a pole if it multiplies the slope by the first of these, which rules out a peak or a kink,
+# and makes the second share of its gain after the early bisections, which rules out a cusp such as a square root's.
 _STEEPENING = 1e4
+_LATE_GAIN = 0.05
+_EARLY_BISECTIONS = 32
+_FLAT = 1e-3  # of the score: a slope too slight to lead to a pole, and mostly round-off
 
 
 class Cells(NamedTuple):
@@ -46,8 +50,8 @@ class Confounding(NamedTuple):
     starts: Leaf | None = None
 
     @property
-    def may_have_poles(self) -> bool:
-        """Our own statistics are finite at any positive weights."""
+    def of_a_users_statistic(self) -> bool:
+        """Which may have poles. Our own statistics are finite at any positive weights."""
         return not is_ours(self.measure.function)
 
 
@@ -130,7 +134,7 @@ def climb(model: Confounding, weights: Weights, strength: Leaf, sign: Leaf, posi
     ones = jnp.ones(1 if cells is None else cells.number)
     top = lax.while_loop(goes_on, step, _Ascent(first, first, -jnp.inf * ones, ones, jnp.array(0)))
     meets_pole = jnp.array(False)
-    if model.may_have_poles:
+    if model.of_a_users_statistic:
         summit, meets_pole = _summit(partial(toward_corner, top), unfinished=top.sizes > 0)
         top = top._replace(at=top.at + by_slot(summit.near) * (top.corner - top.at), scores=summit.scores)
     value = (
@@ -149,36 +153,40 @@ class _Bracket(NamedTuple):
     far: Array
     scores: Array  # at `near`
     slopes: Array  # likewise
+    early_scores: Array  # as they stood after the early bisections
     bisections: Array
 
 
 def _summit(along: Callable[[Array], tuple[Array, Array]], unfinished: Array) -> tuple[_Bracket, Array]:
     """What stopped a climb short of its corner, and whether that is a pole, as where a denominator reaches 0.
 
-    Otherwise it is a peak or a kink. `along` gives the cells' scores and slopes at shares of the way to the corner.
+    Otherwise it is a peak, a kink or a cusp. `along` gives each cell's score and slope at a share of the way there.
     """
 
     def bisect(state: _Bracket) -> _Bracket:
         middle = (state.near + state.far) / 2
         scores, slopes = along(middle)
-        rising = (scores >= state.scores) & (slopes > 0)
+        rising = (scores >= state.scores) & (slopes > 0) & jnp.isfinite(slopes)
         return _Bracket(
             near=jnp.where(rising, middle, state.near),
             far=jnp.where(rising, state.far, middle),
             scores=jnp.where(rising, scores, state.scores),
             slopes=jnp.where(rising, slopes, state.slopes),
+            early_scores=jnp.where(state.bisections <= _EARLY_BISECTIONS, state.scores, state.early_scores),
             bisections=state.bisections + 1,
         )
 
     start = jnp.zeros(len(unfinished))
     scores, slopes = along(start)
-    suspect = unfinished & (slopes > _SHORTEST_STEP * jnp.abs(scores))  # else the slope is round-off
+    suspect = unfinished & (slopes > _FLAT * jnp.abs(scores))
     closest = lax.while_loop(
         lambda state: jnp.any(suspect) & (state.bisections < _BISECTIONS),
         bisect,
-        _Bracket(start, start + 1, scores, slopes, jnp.array(0)),
+        _Bracket(start, start + 1, scores, slopes, scores, jnp.array(0)),
     )
-    return closest, jnp.any(suspect & (closest.slopes > _STEEPENING * slopes))
+    steepens = closest.slopes > _STEEPENING * slopes
+    keeps_rising = closest.scores - closest.early_scores > _LATE_GAIN * (closest.scores - scores)
+    return closest, jnp.any(suspect & steepens & keeps_rising)
 
 
 def figure_of(measure: Measure, parts: Array) -> Array:

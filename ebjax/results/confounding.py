@@ -23,6 +23,7 @@ from ebjax.weights.weigher import Within
 _STRONGEST = 1000.0
 _MOST_PEAKS = 10
 _TOUCHING = 1e-3  # of the estimate: no effect, for a figure that cannot pass 0
+_SAME_HEIGHT = 1e-6  # of the estimate
 _SOON_AFTER = 2  # times the strength that touches, by which a bound that crosses has done so
 _NEARLY_A_POLE = 1e100  # a quantile may lie part of the way to `AT_A_POLE`, but still beyond any real figure
 _SIGNS = (-1.0, 1.0)
@@ -87,36 +88,60 @@ class MarginalModel:
         found = np.clip(found, -AT_A_POLE, AT_A_POLE)
         margins = np.array([found[:, 0] - low, high - found[:, 1]])
         widths = self.effect._evidence.protected(margins, question.level).T
-        return _infinite_at_poles(found + widths * [-1, 1])
+        limits = np.where(np.abs(found) == AT_A_POLE, found, found + widths * [-1, 1])
+        return _infinite_at_poles(limits)
 
     def breakdown(self, plan: Plan | None) -> float:
         """The least strength at which the bounds, or given a `plan` their interval, include no effect."""
         side = 0 if self.effect._evidence.value[0] > 0 else 1  # the bound that is nearer to no effect
         sign = _SIGNS[side]
         if plan is not None:
-            return _least_strength(lambda strength: sign * self.intervals(strength, plan)[0, side], 1e-3)
+            return self._reaching_no_effect(
+                lambda strength: sign * self.intervals(strength, plan)[0, side], 1e-3
+            )
         if self.exact:
-            return _least_strength(lambda strength: sign * self.bounds(strength)[0, side], 1e-8)
+            return self._reaching_no_effect(lambda strength: sign * self.bounds(strength)[0, side], 1e-8)
+        return self._searched_breakdown(sign)
 
-        # Follow the known peaks to no effect, and search in full only there. A higher peak gets there sooner.
-        starts = {one: [np.full(len(self._model.movable), 0.5)] for one in self._sides_that_bear_on(sign)}
+    def _searched_breakdown(self, sign: float) -> float:
+        """Follow the known peaks to no effect, and search in full only there. A higher peak gets there sooner."""
+        halfway = np.full(len(self._model.movable), 0.5)
+        starts = {toward: [halfway] for toward in self._sides_that_bear_on(sign)}
 
         def height(strength: float) -> float:
-            peaks = {
-                one: float(np.fmax.reduce([self._search.climb(strength, one, start).value for start in own]))
-                for one, own in starts.items()
-            }
+            peaks = {}
+            for toward, known in starts.items():
+                values = [self._search.climb(strength, toward, start).value for start in known]
+                peaks[toward] = float(np.fmax.reduce(values))
             return _allowing_for_poles(peaks, sign)
 
-        size = abs(self._search.estimate)
         for _ in range(_MOST_PEAKS):
-            strength = _least_to_touch(height, _TOUCHING * size)
+            strength = self._reaching_no_effect(height, 1e-8)
             tried = min(strength, _STRONGEST)
-            if not self._highest(tried, sign) > max(height(tried), -_TOUCHING * size) + 1e-6 * size:
+            to_beat = max(height(tried), -self._slack) + _SAME_HEIGHT * abs(self._search.estimate)
+            has_higher_peak = self._highest(tried, sign) > to_beat
+            if not has_higher_peak:
                 break
-            for one, own in starts.items():
-                own.append(self._found(tried, one).starts[0])
+            for toward, known in starts.items():
+                known.append(self._found(tried, toward).starts[0])
         return strength
+
+    def _reaching_no_effect(self, height: Callable[[float], float], precision: float) -> float:
+        """The strength at which `height` crosses 0; or if it never does, at which it comes within the slack."""
+        if not self._slack:
+            return _least_strength(height, precision)
+        touching = _least_strength(lambda strength: height(strength) + self._slack, max(precision, 1e-4))
+        crosses = np.isfinite(touching) and height(_SOON_AFTER * touching) > self._slack
+        return _least_strength(height, precision) if crosses else touching
+
+    @cached_property
+    def _slack(self) -> float:
+        """How near to 0 is no effect. A user's statistic, such as an absolute difference, may be unable to pass it."""
+        return (
+            _TOUCHING * abs(float(self.effect._evidence.value[0]))
+            if self._model.of_a_users_statistic
+            else 0.0
+        )
 
     @cached_property
     def _weighting(self) -> Weighting:
@@ -152,11 +177,11 @@ class MarginalModel:
 
     def _sides_that_bear_on(self, sign: float) -> tuple[float, ...]:
         """A climb toward one bound may be the only one to meet a pole, beyond which lies the other."""
-        return _SIGNS if self._model.may_have_poles else (sign,)
+        return _SIGNS if self._model.of_a_users_statistic else (sign,)
 
     def _highest(self, strength: float, sign: float) -> float:
         """Of the figure times `sign`."""
-        peaks = {one: self._found(strength, one).value for one in self._sides_that_bear_on(sign)}
+        peaks = {toward: self._found(strength, toward).value for toward in self._sides_that_bear_on(sign)}
         return _allowing_for_poles(peaks, sign)
 
     def _found(self, strength: float, sign: float) -> Found:
@@ -172,14 +197,6 @@ def _allowing_for_poles(peaks: dict[float, float], sign: float) -> float:
 
 def _infinite_at_poles(limits: Vector) -> Vector:
     return np.where(np.abs(limits) > _NEARLY_A_POLE, np.copysign(np.inf, limits), limits)
-
-
-def _least_to_touch(height: Callable[[float], float], slack: float) -> float:
-    """Where `height` crosses 0; or if it never does, as for an absolute difference, where it comes within `slack`."""
-    touching = _least_strength(lambda strength: height(strength) + slack, 1e-4)
-    if np.isfinite(touching) and height(_SOON_AFTER * touching) > 0:
-        return _least_strength(height, 1e-8)
-    return touching
 
 
 def _least_strength(height: Callable[[float], float], precision: float) -> float:

@@ -3,6 +3,7 @@
 It climbs from one round of starts after another. Its patience is how many starts in a row may lead to nothing higher.
 """
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,9 +28,9 @@ _CELL_ROWS_CLIMBED = 2**15
 # Where many peaks were seen, more are hidden. So patience is also this for each but the first, up to a limit.
 _PATIENCE_FOR_A_PEAK = 10
 _MOST_PEAKS_COUNTED = 50
-# On a large sample patience is cut, until it times all the rows comes to this, but no further than the next.
-_MOST_ROWS_CLIMBED = 2**22
-_PATIENCE_AT_ANY_SIZE = 64
+_CLIMBS_COUNTED = 1000  # the latest, among which peaks are counted
+_MOST_SLOTS_CLIMBED = 2**22  # patience times all the slots, which limits it on a large sample
+_PATIENCE_AT_ANY_SIZE = 64  # below which that limit never takes it
 _MOST_STARTS = 20_000
 _SAME_PEAK = 1e-4  # of the distance from the estimate to the bound
 _NO_GAIN = 1e-6  # likewise
@@ -74,7 +75,7 @@ class Search:
         peaks = [best]
         starts = Starts(self.question, self._cells, best.position)
         unmoved = self.climb(1.0, sign, fitted).scores
-        rises = [best.scores - unmoved]
+        rises = deque([best.scores - unmoved], maxlen=_CLIMBS_COUNTED)
         idle = 0
         most_rounds = _MOST_STARTS // self._round_size if strength > 1 else 0
         for kind in islice(cycle(_KINDS_OF_ROUND), most_rounds):
@@ -116,8 +117,8 @@ class Search:
         joined = self.climb(strength, sign, positions[winners[self._cells], np.arange(len(self._cells))])
         return joined if joined.value > best.value else best
 
-    def _has_lost_patience(self, idle: int, rises: list[Vector]) -> bool:
-        """`rises` has, for every climb so far, how far it took each cell's score."""
+    def _has_lost_patience(self, idle: int, rises: deque[Vector]) -> bool:
+        """`rises` has, for each recent climb, how far it took each cell's score."""
         if idle < self._least_patience:
             return False
         wanted = _PATIENCE_FOR_A_PEAK * min(_most_peaks_in_a_cell(np.array(rises)) - 1, _MOST_PEAKS_COUNTED)
@@ -131,7 +132,7 @@ class Search:
 
     @cached_property
     def _most_patience(self) -> int:
-        return max(_MOST_ROWS_CLIMBED // len(self._cells), _PATIENCE_AT_ANY_SIZE)
+        return max(_MOST_SLOTS_CLIMBED // len(self._cells), _PATIENCE_AT_ANY_SIZE)
 
     @cached_property
     def _round_size(self) -> int:
@@ -164,5 +165,5 @@ def _most_peaks_in_a_cell(rises: Vector) -> int:
 
 
 def _highest_distinct(peaks: list[Peak]) -> list[Peak]:
-    by_value = {float(f"{peak.value:.8g}"): peak for peak in reversed(peaks) if np.isfinite(peak.value)}
+    by_value = {float(f"{peak.value:.8g}"): peak for peak in reversed(peaks) if peak.value > -np.inf}
     return [by_value[value] for value in sorted(by_value, reverse=True)[:_PEAKS_REMEMBERED]]

@@ -154,6 +154,35 @@ def test_a_kink_is_not_taken_for_a_pole(nhefs):
     assert fit.sensitivity(size).breakdown() == pytest.approx(fit.sensitivity(OUTCOME).breakdown(), rel=2e-3)
 
 
+def test_a_cusp_is_not_taken_for_a_pole(nhefs):
+    fit = ebjax.balance(nhefs, "qsmk ~ age + wt71")
+    root = ebjax.Statistic(lambda *rows: jnp.sqrt(jnp.abs(arms_difference(*rows))), OUTCOME)
+    highest = fit.sensitivity(OUTCOME).bounds(4)[1]
+    assert_allclose(fit.sensitivity(root).bounds(4), [0, np.sqrt(highest)], atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [jnp.abs, jnp.square])
+def test_an_interval_that_cannot_pass_zero_breaks_down_where_it_gets_there(nhefs, size):
+    fit = ebjax.balance(nhefs, "qsmk ~ age + wt71")
+    sens = fit.sensitivity(
+        ebjax.Statistic(lambda *rows: size(arms_difference(*rows)), OUTCOME), replicates=64
+    )
+    strength = sens.breakdown(interval=True)
+    assert sens.interval(0.97 * strength)[0] > 1e-3 * sens.effect.estimate > sens.interval(1.01 * strength)[0]
+    assert strength == pytest.approx(
+        fit.sensitivity(OUTCOME, replicates=64).breakdown(interval=True), rel=0.05
+    )
+
+
+def test_an_interval_is_infinite_if_the_sample_is_past_a_pole_and_its_replicates_are_not(nhefs):
+    fit = ebjax.balance(nhefs, "qsmk ~ age + wt71")
+    beyond = 1.001 * fit.sensitivity(OUTCOME).breakdown()
+    inverse = ebjax.Statistic(lambda *rows: 1 / arms_difference(*rows), OUTCOME)
+    for seed in range(8):
+        assert fit.sensitivity(inverse, replicates=2, seed=seed).interval(beyond) == (-np.inf, np.inf)
+
+
 def test_a_steep_peak_under_extreme_confounding_is_not_taken_for_a_pole(nhefs):
     def mean_deviation(weights, arm, y):
         return jnp.average(jnp.abs(y - jnp.average(y, weights=weights)), weights=weights)
