@@ -151,7 +151,7 @@ class _Trace:
         # For one platform, so that a worker with another device agrees.
         yield traced.lower(lowering_platforms=("cpu",)).as_text().encode()
         yield f"{self.structure} {shapes}".encode()
-        # Newer versions of JAX leave large arrays out of that text.
+        # JAX leaves large arrays out of that text.
         for part in _nested(self.jaxpr):
             for array in [*getattr(part, "consts", ()), *(literal.val for literal in _literals(part))]:
                 yield np.asarray(jax.random.key_data(array) if _is_key(array) else array).tobytes()

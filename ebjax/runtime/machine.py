@@ -30,7 +30,7 @@ def _limit(*names: str) -> list[float]:
 
 @functools.cache
 def cores() -> int:
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    count = os.process_cpu_count() or 1
     quota = _limit("cpu.max") or _limit("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
     return min(count, math.ceil(quota[0] / quota[1])) if quota else count
 

@@ -109,12 +109,8 @@ def _obtain(function: Callable[..., Any], structure: Any, leaves: list[Any], for
 
 # XLA otherwise leaves half of an AVX-512 register idle. Other processors ignore the preference.
 _ALWAYS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_parallel_codegen_split_count": 2}
-_QUICKLY: dict[str, Any] = {
-    "xla_backend_optimization_level": 0,
-    "xla_llvm_disable_expensive_passes": True,
-    "xla_cpu_use_fusion_emitters": False,
-}
-_unknown: set[str] = set()  # options that this JAX has refused
+_QUICKLY: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+_unknown: set[str] = set()  # options that this JAX has refused, since any release may drop one
 
 
 def _compile(lowered: jax.stages.Lowered, options: dict[str, Any]) -> Compiled:
