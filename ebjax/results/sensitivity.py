@@ -216,8 +216,14 @@ class Sensitivity(Printable):
         prepared = self._question.weighting.prepared
         quick = self._model(False).exact and len(prepared.rows) * len(prepared.terms) < 500_000
         sharp = self._sharp or quick
-        table = self.grid(np.linspace(1, max(self._strengths.max(), 1.1), 9).tolist(), sharp)
-        return inference_plots.bounds(table, self._natural(0.0), self._question.title, ax)
+        null = self._natural(0.0)
+        strongest = max(self._strengths.max(), 1.1)
+        strengths = np.geomspace(1, strongest, 9)
+        low, high = self.bounds(strongest)
+        if low <= null <= high:  # so that the band meets no effect where `breakdown` says
+            strengths = np.union1d(strengths, min(self.breakdown(), strongest))
+        table = self.grid(strengths.tolist(), sharp)
+        return inference_plots.bounds(table, null, self._question.title, ax)
 
     def plot_contour(self, ax: Axes | None = None) -> Axes:
         """The adjusted estimate over a confounder's two partial R^2s, with the covariates as benchmarks."""

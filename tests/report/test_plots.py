@@ -289,6 +289,12 @@ def test_bounds(sens):
     assert_allclose(artist(ax, "no effect").get_ydata(), 0)
 
 
+def test_the_bounds_meet_no_effect_at_the_breakdown(fit):
+    sens = fit.sensitivity("y", strengths=[1, 1000])
+    drawn = band(artist(sens.plot_bounds(), "bounds"))
+    assert np.interp(sens.breakdown(), drawn.index, drawn["min"]) == pytest.approx(0, abs=1e-6)
+
+
 def test_infinite_bounds_fill_the_axes():
     table = pd.DataFrame({"low": [2, 1, -np.inf], "high": [2, 5, np.inf]}, [1.0, 2.0, 3.0])
     ax = inference_plots.bounds(table, 0.0, "effect", None)
