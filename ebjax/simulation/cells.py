@@ -1,7 +1,6 @@
 """The cells of a grid: their values, their random keys and their true effects."""
 
 import hashlib
-import inspect
 import itertools
 import json
 from collections.abc import Mapping
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ebjax.errors import DataError, listing
+from ebjax.runtime.introspection import parameters_of
 from ebjax.runtime.machine import Vector
 from ebjax.simulation.study import RESERVED
 
@@ -79,7 +79,7 @@ def true_effects(
     def by(estimator: str) -> Any:
         if not callable(truth):
             return truth
-        parameters = inspect.signature(truth).parameters.values()
+        parameters = parameters_of(truth)
         values = cell | {p.name: estimator for p in parameters if p.name == "estimator"}
         if any(p.kind is p.VAR_KEYWORD for p in parameters):
             return truth(**values)

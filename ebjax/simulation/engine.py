@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ebjax.errors import DataError, check_choice, check_count, check_level
+from ebjax.runtime.introspection import run_lazy_imports
 from ebjax.runtime.machine import check_memory
 from ebjax.simulation.cells import read_grid, true_effects
 from ebjax.simulation.checkpoint import Checkpoint
@@ -55,6 +56,8 @@ def simulate(
     if not isinstance(estimators, Mapping) or not estimators or not all(map(callable, estimators.values())):
         raise DataError('estimators must be a dict of functions, such as {"EB": ebjax.estimators.entropy()}.')
     cells = read_grid(grid)
+    for function in draw, *estimators.values():
+        run_lazy_imports(function)
     planner = Planner(draw, estimators, int(seed), traced, float(level), client)
     planner.refuse_unused(cells[0], truth)
     plans = [planner.plan(cell) for cell in cells]

@@ -1,7 +1,6 @@
 """The user's side of a study: the draw, and their own estimators, as one function of a replicate's number."""
 
 import functools
-import inspect
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from jax import Array
 from ebjax.errors import DataError
 from ebjax.inference.vetting import MOST_MISSED, missed_by_gradient
 from ebjax.runtime.capture import NOT_DIFFERENTIABLE, Capture
+from ebjax.runtime.introspection import parameters_of
 from ebjax.runtime.machine import Vector
 from ebjax.runtime.names import is_ours, name_of
 from ebjax.runtime.programs import call
@@ -32,7 +32,7 @@ Values = tuple[Vector, dict[str, Vector]]  # a cell's key, and those of its valu
 def named(function: Callable[..., Any], available: Collection[str], positional: int) -> list[str]:
     """The keywords that a function takes, after its first few arguments."""
     try:
-        parameters = list(inspect.signature(function).parameters.values())
+        parameters = parameters_of(function)
     except TypeError, ValueError:
         return []
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from ebjax.errors import DataError, check_choice
+from ebjax.runtime.introspection import run_lazy_imports
 from ebjax.runtime.machine import Vector
 from ebjax.runtime.names import is_ours
 from ebjax.runtime.programs import Leaf, Program, constant
@@ -190,6 +191,7 @@ class Statistic:
 
     def read(self, source: Source) -> Reading:
         columns = tuple(source.numbers(column)[1] for column in self.columns)
+        run_lazy_imports(self.function)
         found = []
         try:
             with jax.enable_x64(True):
