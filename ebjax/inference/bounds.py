@@ -22,12 +22,16 @@ _MOST_STEPS = 200
 _SHORTEST_STEP = 1e-3
 _UNBOUNDED = 1000.0  # a log ratio whose exponential is infinite, but which can be compared and ranked
 AT_A_POLE = 1e150  # stands for infinity in the same way, on any scale
+ACROSS_A_POLE = (
+    2 * AT_A_POLE
+)  # past which the figure changes sign or is undefined, so neither bound is finite
 _BISECTIONS = 52  # as many as a float can tell apart
 # Bisection closes in on a pole if it multiplies the slope by the first of these, which rules out a peak or a kink,
 # and makes the second share of its gain after the early bisections, which rules out a cusp such as a square root's.
 _STEEPENING = 1e4
 _LATE_GAIN = 0.05
 _EARLY_BISECTIONS = 32
+_JUST_PAST = 2.0**-30  # of the way: clear of round-off, but where a pole still outweighs all else
 _FLAT = 1e-3  # of the score: a slope too slight to lead to a pole, and mostly round-off
 
 
@@ -76,8 +80,8 @@ def bounds(model: Confounding, weights: Weights) -> Array:
     signs = jnp.tile(jnp.array([-1.0, 1.0]), len(model.strengths))
     starts = None if model.starts is None else model.starts.reshape(len(signs), *model.starts.shape[2:])
     found = lax.map(extreme, (jnp.repeat(model.strengths, 2), signs, starts)).reshape(-1, 2)
-    has_pole = jnp.any(jnp.abs(found) >= AT_A_POLE, axis=1, keepdims=True)
-    return jnp.where(has_pole, jnp.array([-AT_A_POLE, AT_A_POLE]), found)
+    crosses_pole = jnp.any(jnp.abs(found) >= ACROSS_A_POLE, axis=1, keepdims=True)
+    return jnp.where(crosses_pole, jnp.array([-AT_A_POLE, AT_A_POLE]), found)
 
 
 class _Ascent(NamedTuple):
@@ -133,16 +137,16 @@ def climb(model: Confounding, weights: Weights, strength: Leaf, sign: Leaf, posi
     first = weights.shares if position is None else low + position * (high - low)
     ones = jnp.ones(1 if cells is None else cells.number)
     top = lax.while_loop(goes_on, step, _Ascent(first, first, -jnp.inf * ones, ones, jnp.array(0)))
-    meets_pole = jnp.array(False)
+    pole = jnp.array(0.0)
     if model.of_a_users_statistic:
-        summit, meets_pole = _summit(partial(toward_corner, top), unfinished=top.sizes > 0)
+        summit, pole = _summit(partial(toward_corner, top), unfinished=top.sizes > 0)
         top = top._replace(at=top.at + by_slot(summit.near) * (top.corner - top.at), scores=summit.scores)
     value = (
         top.scores[0]
         if cells is None
         else sign * figure_of(model.measure, model.measure.parts(_moved(model, weights, top.at)))
     )
-    value = jnp.where(meets_pole, AT_A_POLE, value)
+    value = jnp.where(pole > 0, pole, value)
     return Peak(value, jnp.where(high > low, (top.at - low) / (high - low), 0.0), top.scores)
 
 
@@ -158,9 +162,10 @@ class _Bracket(NamedTuple):
 
 
 def _summit(along: Callable[[Array], tuple[Array, Array]], unfinished: Array) -> tuple[_Bracket, Array]:
-    """What stopped a climb short of its corner, and whether that is a pole, as where a denominator reaches 0.
+    """What stopped a climb short of its corner. `along` gives each cell's score and slope at a share of the way there.
 
-    Otherwise it is a peak, a kink or a cusp. `along` gives each cell's score and slope at a share of the way there.
+    With it comes `AT_A_POLE` for a pole like that of 1 / z², `ACROSS_A_POLE` for one like that of 1 / z or log z,
+    and 0 for a peak, a kink or a cusp.
     """
 
     def bisect(state: _Bracket) -> _Bracket:
@@ -186,7 +191,11 @@ def _summit(along: Callable[[Array], tuple[Array, Array]], unfinished: Array) ->
     )
     steepens = closest.slopes > _STEEPENING * slopes
     keeps_rising = closest.scores - closest.early_scores > _LATE_GAIN * (closest.scores - scores)
-    return closest, jnp.any(suspect & steepens & keeps_rising)
+    is_pole = suspect & steepens & keeps_rising
+    scores_past, slopes_past = along(closest.near + _JUST_PAST)
+    comes_back_down = jnp.isfinite(scores_past) & (slopes_past <= 0)
+    kind = jnp.where(comes_back_down, AT_A_POLE, ACROSS_A_POLE)
+    return closest, jnp.max(jnp.where(is_pole, kind, 0.0))
 
 
 def figure_of(measure: Measure, parts: Array) -> Array:

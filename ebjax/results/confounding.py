@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 lazy from scipy.optimize import brentq
 
 from ebjax.errors import DataError
-from ebjax.inference.bounds import AT_A_POLE, Confounding, bounds
+from ebjax.inference.bounds import ACROSS_A_POLE, AT_A_POLE, Confounding, bounds
 from ebjax.inference.sharp_bounds import sharp_bounds
 from ebjax.results.effect import Effect
 from ebjax.results.resampling import Plan
@@ -192,7 +192,7 @@ class MarginalModel:
 
 def _allowing_for_poles(peaks: dict[float, float], sign: float) -> float:
     """The peak for `sign`, among `peaks` by sign."""
-    return AT_A_POLE if AT_A_POLE in peaks.values() else float(peaks[sign])
+    return AT_A_POLE if ACROSS_A_POLE in peaks.values() else float(peaks[sign])
 
 
 def _infinite_at_poles(limits: Vector) -> Vector:

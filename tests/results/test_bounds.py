@@ -144,6 +144,19 @@ def test_both_bounds_are_infinite_once_a_users_statistic_can_reach_a_pole(nhefs,
     assert sens.breakdown() == pytest.approx(pole, rel=1e-3)
 
 
+def test_a_pole_at_which_the_sign_does_not_change_leaves_the_other_bound_finite(nhefs):
+    fit = ebjax.balance(nhefs, "qsmk ~ age + wt71")
+    of_mean = fit.sensitivity(OUTCOME)
+    inverse_square = ebjax.Statistic(lambda *rows: 1 + arms_difference(*rows) ** -2, OUTCOME)
+    sens = fit.sensitivity(inverse_square, replicates=32)
+    for beyond in 1.01 * of_mean.breakdown(), 10:
+        furthest = np.abs(of_mean.bounds(beyond)).max()
+        assert_allclose(sens.bounds(beyond), [1 + furthest**-2, np.inf], rtol=1e-6)
+    low, high = sens.interval(10)
+    assert 1 < low < sens.bounds(10)[0] < high == np.inf
+    assert sens.breakdown() == np.inf
+
+
 def test_a_kink_is_not_taken_for_a_pole(nhefs):
     fit = ebjax.balance(nhefs, "qsmk ~ age + wt71")
     size = ebjax.Statistic(lambda *rows: jnp.abs(arms_difference(*rows)), OUTCOME)
