@@ -32,8 +32,8 @@ _CLIMBS_COUNTED = 1000  # the latest, among which peaks are counted
 _MOST_SLOTS_CLIMBED = 2**22  # patience times all the slots, which limits it on a large sample
 _PATIENCE_AT_ANY_SIZE = 64  # below which that limit never takes it
 _MOST_STARTS = 20_000
-_SAME_PEAK = 1e-4  # of the distance from the estimate to the bound
-_NO_GAIN = 1e-6  # likewise
+_SAME_PEAK = 1e-4  # of the furthest that any cell's score has risen
+_NO_GAIN = 1e-6  # of the distance from the estimate to the bound
 _PEAKS_REMEMBERED = 6
 _ROWS_IN_A_CHUNK = 2**9  # Starts that climb at once all wait for the slowest, which pays only on few rows.
 STARTS_KEPT = 3
@@ -74,7 +74,7 @@ class Search:
         best = self.climb(strength, sign, fitted)
         peaks = [best]
         starts = Starts(self.question, self._cells, best.position)
-        unmoved = self.climb(1.0, sign, fitted).scores
+        unmoved = sign * self._scores_as_fitted
         rises = deque([best.scores - unmoved], maxlen=_CLIMBS_COUNTED)
         idle = 0
         most_rounds = _MOST_STARTS // self._round_size if strength > 1 else 0
@@ -96,11 +96,10 @@ class Search:
 
     def _peaks_from(self, starts: list[Start], strength: float, sign: float, steps: int) -> list[Peak]:
         """One for each start. Few or many, they fill a round, so that one program serves them all."""
-        indices = np.minimum(np.arange(self._round_size), len(starts) - 1)
         chunk = min(self._round_size, batch.power_of_two(_ROWS_IN_A_CHUNK // len(self._cells)))
-        together = batch.Batch(indices, len(starts), chunk, batch.budget(default_device()))
+        together = batch.Batch.padded(0, len(starts), self._round_size, chunk, default_device())
         route = Route(self.model, self.weights, np.float64(strength), np.float64(sign), np.int64(steps))
-        stacked = Start(*(np.array(field)[indices] for field in zip(*starts, strict=True)))
+        stacked = Start(*(np.array(field)[together.indices] for field in zip(*starts, strict=True)))
         with jax.enable_x64(True):
             found = together.fetch(together.map(wander_and_climb, route, stacked))
         return [Peak(*one) for one in zip(*found, strict=True)]
@@ -123,6 +122,11 @@ class Search:
             return False
         wanted = _PATIENCE_FOR_A_PEAK * min(_most_peaks_in_a_cell(np.array(rises)) - 1, _MOST_PEAKS_COUNTED)
         return idle >= min(wanted, self._most_patience)
+
+    @cached_property
+    def _scores_as_fitted(self) -> Vector:
+        """At a strength of 1 no weight can move, whatever the position."""
+        return self.climb(1.0, 1.0, np.zeros(len(self._cells))).scores
 
     @cached_property
     def _least_patience(self) -> int:

@@ -58,6 +58,10 @@ class Batch(NamedTuple):
     chunk: int
     budget: int
 
+    @classmethod
+    def padded(cls, first: int, real: int, size: int, chunk: int, device: Any) -> Batch:
+        return cls(first + np.minimum(np.arange(size), real - 1), real, chunk, budget(device))
+
     def map(self, function: Callable[[Tree, Tree], Tree], shared: Tree, varying: Tree) -> Tree:
         """`function(shared, one)` for each replicate, left on the device, in the largest chunks that fit."""
         chunk = self.chunk
@@ -137,7 +141,7 @@ def _run_span(job: Job, span: Span, device: Any) -> Tree:
     with jax.default_device(None if device == jax.local_devices()[0] else device), jax.enable_x64(True):
         while first < end:  # a cluster's worker may take smaller calls than the machine that cut the spans
             count = min(call, end - first)
-            batch = Batch(first + np.minimum(np.arange(call), count - 1), count, chunk, budget(device))
+            batch = Batch.padded(first, count, call, chunk, device)
             try:
                 parts.append(job.work(batch, job.arguments))
                 first += count
