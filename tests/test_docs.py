@@ -50,6 +50,7 @@ def test_examples(path, capsys):
     assert re.search(PRINTS[path.stem], capsys.readouterr().out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.stem
 )

@@ -17,6 +17,7 @@ def first(column, value):
     return DATA.assign(**{column: DATA[column].mask(DATA.index == 0, value)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("data", "more", "flags"),
     [

@@ -23,6 +23,7 @@ DATA = (
 TEXT = DATA.to_csv(index=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("more", "options", "outcome"),
     [

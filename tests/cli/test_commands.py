@@ -204,6 +204,7 @@ def test_calibrate(ebjax_on, tmp_path):
     assert result["estimate"] == pytest.approx(cal.mean("y").estimate)
 
 
+@pytest.mark.slow
 def test_examples_and_simulate(capsys):
     assert main(["examples"]) == 0 and "7.025" in capsys.readouterr().out
     cell = ["--designs", "1", "--sizes", "300", "--ratios", "1", "--estimators", "EB"]

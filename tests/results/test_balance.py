@@ -107,6 +107,7 @@ def test_subgroups_equal_separate_fits(nhefs):
         assert_allclose(effect.subgroups.loc[level, ["estimate", "se"]], [y.estimate, y.se], rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_subgroups_of_very_different_sizes():
     rng = np.random.default_rng(0)
     group = rng.permutation(np.repeat([3, 0, 1, 2], [15_000, 200, 220, 150]))

@@ -48,6 +48,7 @@ def test_constrained_weights_solve_the_primal_problem(tolerance, cap):
     assert cap is None or relative.max() == pytest.approx(cap, rel=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"tolerance": 0.05}, {"max_weight": 2.5}])
 def test_standard_errors_under_constraints_agree_with_the_bootstrap(nhefs, options):
     fit = ebjax.balance(nhefs, FORMULA, **options)

@@ -70,6 +70,7 @@ FITS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FITS)
 @pytest.mark.parametrize(
     ("outcome", "scale"), [("faint", None), ("cost", None), ("event", None), ("event", "ratio")]
@@ -129,6 +130,7 @@ def test_a_share_stays_in_its_range():
     assert cal.bootstrap("y", 200).ci[0] >= 0 and cal.effect("y", versus=(0.99, 0.05)).ci[0] == -1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

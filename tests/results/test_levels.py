@@ -78,6 +78,7 @@ def test_inference_on_codes_equals_that_on_columns(monkeypatch):
     both_ways(monkeypatch, figures)
 
 
+@pytest.mark.slow
 def test_thousands_of_levels_are_balanced_and_summarised_briefly():
     data = firms(1, 60_000, 6000)
     fit = ebjax.balance(data, "d ~ size + C(industry)")

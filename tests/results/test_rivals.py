@@ -8,6 +8,7 @@ from tests.cases import SMALL, small
 SCORE = np.random.default_rng(1).choice(np.arange(2, 30) / 32, 240)  # with ties, and neighbours equally far
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("estimand", "g", "normalise"),
     [
@@ -58,6 +59,7 @@ def abadie_imbens(data, features, estimand):
     return effects.mean(), np.sqrt(np.sum((effects - effects.mean()) ** 2) + reuse @ noise) / target.sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("estimand", "distance"), [("ATT", None), ("ATE", None), ("ATT", "mahalanobis"), ("ATT", "diagonal")]
 )

@@ -183,6 +183,7 @@ def test_a_large_removal_is_narrowed_down_and_does_what_it_says():
     assert_allclose(sens.removal.p_value, [sign.p_value, significance.p_value], rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "options"),
     [(ebjax.balance, {"adjust": "z"}), (partial(ebjax.balance, tolerance=0.1), {}), (ebjax.propensity, {})],

@@ -39,6 +39,7 @@ def test_where_there_are_no_subgroups_none_are_shown(by, options, reason):
         _ = effect.subgroups
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("statistic", [statistics.survival, statistics.rmst])
 def test_a_subgroup_whose_follow_up_is_too_short_has_no_figure(statistic):
     data = small()
@@ -103,6 +104,7 @@ def test_a_categorical_of_0_and_1_is_still_one_risk():
     assert fit.effect("event").estimate == pytest.approx(fit.effect(data.y > 5).estimate)
 
 
+@pytest.mark.slow
 def test_limits_are_about_the_whole_arm_and_follow_the_row_weights(nhefs):
     formula = "qsmk ~ age + wt71"
     controls = nhefs.qsmk == 0
@@ -118,6 +120,7 @@ def test_limits_are_about_the_whole_arm_and_follow_the_row_weights(nhefs):
     assert float(found) == pytest.approx(doubled.effect(OUTCOME).estimate)
 
 
+@pytest.mark.slow
 def test_a_subgroup_that_lacks_an_arm_says_so():
     data = small().assign(time=np.arange(240.0), died=True, d=lambda rows: rows.d & rows.c)
     cal = ebjax.calibrate(data, {"a": 42}, by="c")
@@ -150,6 +153,7 @@ def test_arms_that_differ_in_every_row_are_not_called_balanced():
         assert fit.effect(outcome).p_value < 0.001
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("design", ["cluster", "strata"])
 def test_a_domain_that_a_subgroup_lacks_leaves_the_others_their_intervals(design):
     data = small().assign(unit=np.arange(240) % 20, band=np.arange(240) % 3)

@@ -48,6 +48,7 @@ def test_an_option_can_be_an_axis_that_shares_draws_and_a_compilation(compilatio
     assert (table["EB", 0.1] - table["EB", 0.0]).mean() > 0.05
 
 
+@pytest.mark.slow
 def test_the_bootstraps_interval_can_be_studied():
     methods = {
         "gradient": estimators.entropy(),

@@ -38,6 +38,7 @@ def test_floats_share_a_compilation_and_a_longer_grid_keeps_its_results(compilat
     assert set(compilations) <= {"call"}
 
 
+@pytest.mark.slow
 def test_our_estimators_equal_the_data_frame_interface():
     data = small().assign(g=np.arange(240) % 30)
     x, y = data[["a", "b", "c"]].to_numpy(float), data.y.to_numpy()
@@ -128,6 +129,7 @@ def test_kang_and_schafer():
         assert ((summary[name] - expected[name]).abs() < 4 * summary[f"{name}_mcse"]).all()
 
 
+@pytest.mark.slow
 def test_matching_on_the_score_and_its_columns_has_hainmuellers_bias():
     summary = ebjax.studies.hainmueller([1], [300], [1], ["PSMD2", "PSMD3"], 300).summary()
     assert_allclose(summary.bias, [1.92, 1.34, 4.28, 1.38, 2.08, 4.72], rtol=0.06)

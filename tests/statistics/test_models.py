@@ -38,6 +38,7 @@ def test_coefficients_are_weightits(estimand, model, estimates, errors):
     assert effect.se.tolist() == pytest.approx(errors, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_regression_on_the_treatment_is_the_difference_of_means(nhefs):
     data = nhefs.assign(arm=np.where(nhefs.qsmk == 1, "quit", "smoker"), big=nhefs[OUTCOME] * 1e9 + 1e12)
     fit = ebjax.balance(data, "arm ~ age + wt71", treated="quit")

@@ -39,6 +39,7 @@ def median(weights, arm, y):
     return y[order][jnp.argmax(jnp.cumsum(weights[order]) >= jnp.sum(weights) / 2)]
 
 
+@pytest.mark.slow
 def test_kaplan_meier_matches_r_and_gets_a_bootstrap_and_row_sensitivity():
     data = followed_up()
     fit, statistic = ebjax.balance(data, FORMULA), ebjax.Statistic(survival_gap, "months", "death")
@@ -75,6 +76,7 @@ def test_kaplan_meier_in_a_study():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "options"),
     [

@@ -68,6 +68,7 @@ def test_the_bootstrap_agrees_with_the_gradient(att):
     assert att.bootstrap(HAZARD, 600).se == pytest.approx(att.effect(HAZARD).se, rel=0.1)
 
 
+@pytest.mark.slow
 def test_three_arms_and_an_anchored_comparison(data):
     three = ebjax.balance(data, "exercise ~ age + sex", "ATE").effect(HAZARD).estimate
     assert three["2 - 0"] == pytest.approx(three["2 - 1"] * three["1 - 0"])
