@@ -32,7 +32,8 @@ def run_lazy_imports(function: Callable[..., Any]) -> None:
         seen.add(name)
         value = namespace.get(name)
         if isinstance(value, LazyImportType):
-            with suppress(ImportError):  # it may be for a branch that never runs
+            # It may be for a branch that never runs, and if not it fails again there.
+            with suppress(Exception):
                 value.resolve()
         elif inspect.isfunction(value) and value.__globals__ is namespace:
             waiting |= set(_names_in(value.__code__)) - seen
