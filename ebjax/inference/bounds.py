@@ -22,14 +22,11 @@ _MOST_STEPS = 200
 _SHORTEST_STEP = 1e-3
 _UNBOUNDED = 1000.0  # a log ratio whose exponential is infinite, but which can be compared and ranked
 AT_A_POLE = 1e150  # stands for infinity in the same way, on any scale
-ACROSS_A_POLE = (
-    2 * AT_A_POLE
-)  # past which the figure changes sign or is undefined, so neither bound is finite
+# Likewise, if past the pole the figure returns from the other infinity or is undefined. Neither bound is then finite.
+ACROSS_A_POLE = 2 * AT_A_POLE
 _BISECTIONS = 52  # as many as a float can tell apart
-# Bisection closes in on a pole if it multiplies the slope by the first of these, which rules out a peak or a kink,
-# and makes the second share of its gain after the early bisections, which rules out a cusp such as a square root's.
-_STEEPENING = 1e4
-_LATE_GAIN = 0.05
+_STEEPENING = 1e4  # bisection multiplies the slope by more toward a pole, and by less toward a peak or a kink
+_LATE_GAIN = 0.05  # toward a pole, but not a cusp, this share of the gain comes after the early bisections
 _EARLY_BISECTIONS = 32
 _JUST_PAST = 2.0**-30  # of the way: clear of round-off, but where a pole still outweighs all else
 _FLAT = 1e-3  # of the score: a slope too slight to lead to a pole, and mostly round-off
@@ -61,7 +58,7 @@ class Confounding(NamedTuple):
 
 class Peak(NamedTuple):
     value: Leaf  # (), the figure times the sign
-    position: Leaf  # (N,)
+    position: Leaf  # (N,). With a value of `AT_A_POLE` it is the corner that lies beyond the pole
     scores: Leaf  # (cells,): the value rises with each
 
 
@@ -147,7 +144,12 @@ def climb(model: Confounding, weights: Weights, strength: Leaf, sign: Leaf, posi
         else sign * figure_of(model.measure, model.measure.parts(_moved(model, weights, top.at)))
     )
     value = jnp.where(pole > 0, pole, value)
-    return Peak(value, jnp.where(high > low, (top.at - low) / (high - low), 0.0), top.scores)
+    end = jnp.where(pole == AT_A_POLE, top.corner, top.at)
+    return Peak(value, position_of(end, low, high), top.scores)
+
+
+def position_of(shares: Array, low: Array, high: Array) -> Array:
+    return jnp.where(high > low, (shares - low) / (high - low), 0.0)
 
 
 class _Bracket(NamedTuple):

@@ -24,6 +24,7 @@ _STRONGEST = 1000.0
 _MOST_PEAKS = 10
 _TOUCHING = 1e-3  # of the estimate: no effect, for a figure that cannot pass 0
 _SAME_HEIGHT = 1e-6  # of the estimate
+_JUST_BEFORE = 0.999  # times a breakdown strength, at which the bounds must still exclude no effect
 _SOON_AFTER = 2  # times the strength that touches, by which a bound that crosses has done so
 _NEARLY_A_POLE = 1e100  # a quantile may lie part of the way to `AT_A_POLE`, but still beyond any real figure
 _SIGNS = (-1.0, 1.0)
@@ -124,6 +125,11 @@ class MarginalModel:
                 break
             for toward, known in starts.items():
                 known.append(self._found(tried, toward).starts[0])
+
+        # A peak beyond a pole cannot be followed: it is lost, and found again later than it first appeared.
+        just_before = max(_JUST_BEFORE * tried, 1.0)
+        if self._model.of_a_users_statistic and self._highest(just_before, sign) > 0:
+            return self._reaching_no_effect(lambda strength: self._highest(strength, sign), 1e-4)
         return strength
 
     def _reaching_no_effect(self, height: Callable[[float], float], precision: float) -> float:
@@ -192,7 +198,7 @@ class MarginalModel:
 
 def _allowing_for_poles(peaks: dict[float, float], sign: float) -> float:
     """The peak for `sign`, among `peaks` by sign."""
-    return AT_A_POLE if ACROSS_A_POLE in peaks.values() else float(peaks[sign])
+    return AT_A_POLE if any(peak >= ACROSS_A_POLE for peak in peaks.values()) else float(peaks[sign])
 
 
 def _infinite_at_poles(limits: Vector) -> Vector:

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from ebjax.inference.bounds import AT_A_POLE, Cells, Confounding, Peak
+from ebjax.inference.scan import turning_points
 from ebjax.inference.wandering import Route, Start, wander_and_climb
 from ebjax.results.question import Question
 from ebjax.results.starts import Starts
@@ -71,9 +72,12 @@ class Search:
     def highest(self, strength: float, sign: float) -> Found:
         """Of the figure times `sign`."""
         fitted = np.full(len(self.weights.shares), 1 / (1 + strength))
-        best = self.climb(strength, sign, fitted)
-        peaks = [best]
-        starts = Starts(self.question, self._cells, best.position)
+        nearest = self.climb(strength, sign, fitted)
+        suspects = self._near_poles_and_turns(strength, sign, fitted)
+        hidden = [self.climb(strength, sign, position) for position in suspects]
+        best = self._joined([nearest, *hidden], strength, sign)
+        peaks = _highest_distinct([best, *hidden]) or [best]
+        starts = Starts(self.question, self._cells, nearest.position)
         unmoved = sign * self._scores_as_fitted
         rises = deque([best.scores - unmoved], maxlen=_CLIMBS_COUNTED)
         idle = 0
@@ -93,6 +97,16 @@ class Search:
             idle = 0 if has_gained else idle + len(drawn)
         kept = [peak.position for peak in peaks] + [fitted] * STARTS_KEPT
         return Found(float(peaks[0].value), np.array(kept[:STARTS_KEPT], np.float32))
+
+    def _near_poles_and_turns(self, strength: float, sign: float, fitted: Vector) -> list[Vector]:
+        """Positions that random starts seldom lead to, which only a user's statistic has."""
+        if not self.model.of_a_users_statistic or strength == 1:
+            return []
+        positions, are_real = turning_points(self.model, self.weights, np.float64(strength), np.float64(sign))
+        opposite = self.climb(strength, -sign, fitted)
+        # That climb may have come at the pole from either side, so both its corner and the reverse are tried.
+        past_a_pole = [opposite.position, 1 - opposite.position] if opposite.value == AT_A_POLE else []
+        return [*np.asarray(positions)[are_real], *past_a_pole]
 
     def _peaks_from(self, starts: list[Start], strength: float, sign: float, steps: int) -> list[Peak]:
         """One for each start. Few or many, they fill a round, so that one program serves them all."""

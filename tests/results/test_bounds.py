@@ -160,6 +160,25 @@ def test_a_pole_at_which_the_sign_does_not_change_leaves_the_other_bound_finite(
     assert sens.breakdown() == np.inf
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("of_difference", "expected", "no_effect_at"),
+    [
+        (lambda z: 1 / z + 0.2 / z**2, (-1.25, np.inf), -0.2),  # lowest at z = -0.4, past the pole
+        (lambda z: z + 0.1 / z, (-np.inf, np.inf), 0),  # which is higher at the corner than near the pole
+        (lambda z: 1 / jnp.maximum(z, 0), (-np.inf, np.inf), 0),
+    ],
+    ids=["far side", "outweighed", "infinite beyond"],
+)
+def test_the_search_looks_on_both_sides_of_a_pole(nhefs, of_difference, expected, no_effect_at):
+    fit = ebjax.balance(nhefs, "qsmk ~ age + wt71")
+    pole = fit.sensitivity(OUTCOME).breakdown()
+    sens = fit.sensitivity(ebjax.Statistic(lambda *rows: of_difference(arms_difference(*rows)), OUTCOME))
+    for factor in 1.2, 1.5, 2, 3, 5:
+        assert_allclose(sens.bounds(factor * pole), expected, rtol=1e-6)
+    assert fit.sensitivity(OUTCOME).bounds(sens.breakdown())[0] == pytest.approx(no_effect_at, abs=0.01)
+
+
 def test_a_kink_is_not_taken_for_a_pole(nhefs):
     fit = ebjax.balance(nhefs, "qsmk ~ age + wt71")
     size = ebjax.Statistic(lambda *rows: jnp.abs(arms_difference(*rows)), OUTCOME)
